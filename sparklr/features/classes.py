@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sparklr.errors import InputError, listing
 from sparklr.features.arrays import Coded, as_text
@@ -26,6 +25,10 @@ class Classes:
         """Each class as labels are spelled in blocks."""
         return as_text(pa.array(self.values)).to_pylist()
 
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return {text: index for index, text in enumerate(self.texts)}
+
     @classmethod
     def sorted(cls, texts: list[str], sql_type: str) -> "Classes":
         return cls(tuple(sorted(parse_label(text, sql_type) for text in texts)), sql_type)
@@ -39,10 +42,10 @@ class Classes:
             return None
 
     def indices(self, label: Coded) -> np.ndarray:
-        found = pc.index_in(label.levels, pa.array(self.texts))
-        if found.null_count:
-            raise self.never_saw(label.levels.filter(found.is_null()).to_pylist())
-        return found.to_numpy().take(label.codes)
+        levels = label.levels.to_pylist()
+        if unknown := [level for level in levels if level not in self._index]:
+            raise self.never_saw(unknown)
+        return np.array([self._index[level] for level in levels], np.int32).take(label.codes)
 
     def never_saw(self, texts: list[str]) -> InputError:
         return InputError(

@@ -1,6 +1,8 @@
 """The Newton step: the minimum of a quadratic model of the loss, plus the penalty."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_solve, cholesky
@@ -22,8 +24,8 @@ def cholesky_damped(matrix: np.ndarray) -> np.ndarray:
     raise FloatingPointError("the Hessian is not finite")
 
 
-def solve_damped(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    return cho_solve((cholesky_damped(matrix), True), vector, check_finite=False)
+def damped_inverse(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    return partial(cho_solve, (cholesky_damped(matrix), True), check_finite=False)
 
 
 def inverse_factor(lower: np.ndarray) -> np.ndarray:
@@ -45,7 +47,7 @@ def newton_target(
         return point, 0.0
     curvature = with_ridge(hessian, penalty.l2)
     if penalty.smooth:
-        step = solve_damped(curvature, -gradient)
+        step = damped_inverse(curvature)(-gradient)
         return point + step, float(-gradient @ step)
     # A softmax under pure L1 is flat along whole lines; this keeps the model's minimum a single point.
     curvature = with_ridge(curvature, 1e-11 * curvature.diagonal().max() + 1e-200)
@@ -98,7 +100,7 @@ class _Model:
             return False
         here, slope, lower, upper = self.point[inner], steepest[inner], lower[inner], upper[inner]
         curvature = self.curvature[np.ix_(inner, inner)]
-        step = solve_damped(curvature, -slope)
+        step = damped_inverse(curvature)(-slope)
         wall = np.where(step > 0, upper, lower)
         with np.errstate(divide="ignore", over="ignore"):
             reach = np.abs((wall - here) / step)

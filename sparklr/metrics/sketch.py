@@ -14,6 +14,7 @@ import numpy as np
 
 # Precision depends on the relative error of the weight above a score, so slices narrow over this top share.
 _FINE_SHARE = 0.125
+_BINS_PER_SLICE = 8
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,7 @@ class Sketch:
         """Sketch the scores. The array is given up: it may be sorted in place."""
         if not len(score):
             return cls(size)
-        if sample_weight is None:
-            score.sort()
-            return cls(size, (_counted(score, size),))
-        order = score.argsort()
-        return cls(size, (_thinned(_distinct(score[order], sample_weight[order], len(score)), size),))
+        return cls(size, (_binned(score, sample_weight, size) or _sorted(score, sample_weight, size),))
 
     def __add__(self, other: "Sketch") -> "Sketch":
         runs: list[Run] = []
@@ -63,6 +60,41 @@ class Sketch:
     def whole(self) -> Run:
         """Every run as one, with no further thinning."""
         return _joined(self.runs) if self.runs else Run(np.empty(0), np.empty(0), 0)
+
+
+def _sorted(score: np.ndarray, sample_weight: np.ndarray | None, size: int) -> Run:
+    if sample_weight is None:
+        score.sort()
+        return _counted(score, size)
+    order = score.argsort()
+    return _thinned(_distinct(score[order], sample_weight[order], len(score)), size)
+
+
+def _binned(score: np.ndarray, sample_weight: np.ndarray | None, size: int) -> Run | None:
+    """Counting into even bins is several times faster than sorting, and as good where a bin is within a slice.
+
+    Only the rows of heavier bins are sorted. None if too little would be saved, or exactness lost.
+    """
+    n_bins = _BINS_PER_SLICE * size
+    if len(score) < 2 * n_bins:
+        return None
+    lowest = float(score.min())
+    if not 1e-200 < (span := float(score.max()) - lowest) < np.inf:
+        return None
+    bins = ((score - lowest) * (n_bins / span)).astype(np.intp)
+    weight = np.bincount(bins, sample_weight).astype(np.float64, copy=False)
+    if np.count_nonzero(weight) <= size:
+        return None
+    middle, width = _slices(size)
+    below = weight.cumsum()
+    heavy = weight > below[-1] * np.interp(below / below[-1], middle, width)
+    member = np.empty(len(weight))
+    member[bins] = score
+    light, rows = np.flatnonzero((weight > 0) & ~heavy), np.flatnonzero(heavy.take(bins))
+    runs = [Run(member[light], weight[light], len(score) - len(rows))]
+    if len(rows):
+        runs.append(_sorted(score[rows], None if sample_weight is None else sample_weight[rows], 4 * size))
+    return _thinned(_joined(runs), size)
 
 
 def _joined(runs: Sequence[Run]) -> Run:

@@ -7,11 +7,11 @@ import numpy as np
 
 from sparklr.metrics.ranking import Ranking, ScoreCurve
 
-# Points per sketch of a binary model: one slice is under 1e-5 of the weight. More classes share them.
+# Points per sketch of a binary model: one slice is under 1e-5 of the weight. More classes share half as many.
 _POINTS = 2**17
 _FEWEST_POINTS = 2**11
-# Scores are sorted in chunks this many times a sketch's size, so that merging costs little beside sorting.
-_CHUNK_SKETCHES = 8
+# Scores are sketched in chunks of this many, or of eight times a sketch's size, so that merging costs little.
+_CHUNK_SCORES = 2**22
 # Above this, a log-probability has lost too many digits to rank on.
 _SATURATED = -1e-9
 
@@ -72,11 +72,11 @@ class _Ranked:
 
 def tally(batches: Iterable[Scored], n_classes: int) -> MetricSums:
     """Sum one partition's batches. Memory and the pickled result do not grow with its rows."""
-    size = _POINTS if n_classes == 2 else max(_POINTS // n_classes, _FEWEST_POINTS)
+    size = _POINTS if n_classes == 2 else max(_POINTS // (2 * n_classes), _FEWEST_POINTS)
     nothing = Totals(np.zeros(n_classes, np.int64), np.zeros((n_classes, 1 + n_classes)), np.zeros(n_classes), 0.0, 0.0)
     empty = Ranking.empty(size)
     sums = MetricSums(nothing, empty, () if n_classes == 2 else (empty,) * n_classes)
-    for totals, chunk in _chunks(batches, nothing, _CHUNK_SKETCHES * size):
+    for totals, chunk in _chunks(batches, nothing, max(_CHUNK_SCORES // max(n_classes, 4), 8 * size)):
         sums += _sketched(totals, chunk, size)
     return sums
 

@@ -53,7 +53,10 @@ class Scorer:
             predicted = (np.exp(log_proba[1]) >= (0.5 if self.threshold is None else self.threshold)).astype(np.intp)
             return np.where(np.isnan(log_proba[1]), -1, predicted)
         best = log_proba.max(axis=0)
-        return np.where(np.exp(best) >= (self.threshold or 0), log_proba.argmax(axis=0), -1)
+        # `argmax` across rows would go through them one at a time.
+        lead = (log_proba == best) * np.arange(len(log_proba), 0, -1, dtype=np.int16)[:, None]
+        first = len(log_proba) - lead.max(axis=0).astype(np.intp)
+        return np.where(np.exp(best) >= (self.threshold or 0), first, -1)
 
     def pack(self, batch: pa.RecordBatch) -> Block:
         """``batch`` must have each of ``layout.columns``, spelled as there."""

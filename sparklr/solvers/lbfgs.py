@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sparklr.maths.passes import Order
+from sparklr.solvers.bfgs import inverse_times
 from sparklr.solvers.metric import Metric, metric_for
 from sparklr.solvers.run import Run, Steps, Stop, begin, search
 
@@ -29,7 +30,7 @@ def lbfgs(run: Run) -> Steps:
         here = run.here
         steepest = here.gradient if smooth else penalty.steepest(here.point, here.gradient)
         face = None if smooth else penalty.face(here.point, steepest)
-        step = -_inverse_times(steepest, history, metric, face)
+        step = -_on_face(steepest, history, metric, face)
         decrement = -float(steepest @ step)
         # The decrement is only an estimate here, so it has to stay small.
         calm = calm + 1 if run.close_enough(decrement) else 0
@@ -61,21 +62,15 @@ def _path(origin: np.ndarray, step: np.ndarray, face: _Pair | None) -> Callable[
     return lambda length: np.clip(origin + length * step, *face)
 
 
-def _inverse_times(vector: np.ndarray, history: deque[_Pair], metric: Metric, face: _Pair | None) -> np.ndarray:
+def _on_face(vector: np.ndarray, history: deque[_Pair], metric: Metric, face: _Pair | None) -> np.ndarray:
     """The estimated inverse Hessian, over the coordinates that are free to move, times a vector."""
     free = slice(None) if face is None else np.flatnonzero(face[0] < face[1])
     pairs = [(move[free], change[free]) for move, change in history]
     curved = [(move, change, bend) for move, change in pairs if (bend := float(move @ change)) > 0]
-    product, amounts = vector[free].copy(), []
-    for move, change, bend in reversed(curved):
-        amounts.append(move @ product / bend)
-        product -= amounts[-1] * change
-    product = metric(product, free)
+    scale = 1.0
     if curved:
         _, change, bend = curved[-1]
-        product *= bend / (change @ metric(change, free))
-    for (move, change, bend), amount in zip(curved, reversed(amounts), strict=True):
-        product += (amount - change @ product / bend) * move
+        scale = bend / (change @ metric(change, free))
     whole = np.zeros_like(vector)
-    whole[free] = product
+    whole[free] = inverse_times(vector[free], curved, lambda part: scale * metric(part, free))
     return whole

@@ -3,11 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.blas import dger
 
-from sparklr.maths.objective import Evaluation
 from sparklr.maths.passes import Order
-from sparklr.maths.quadratic import newton_target
+from sparklr.solvers.bfgs import Guess
 from sparklr.solvers.run import Request, Run, Steps, Stop, begin, search
 
 # Single precision halves the cost of a Hessian, which starts to matter at about this many coefficients.
@@ -34,11 +32,11 @@ def _newton(run: Run, usual: Order, fresh: Order) -> Steps:
         run.latest = yield Request(run.point, fresh)
     hessian = run.hessian if run.here.hessian is None else run.here.hessian
     assert hessian is not None
-    recent, age = [np.inf, np.inf], 0
+    guess, recent = Guess(hessian, run.objective.penalty), [np.inf, np.inf]
     while True:
         here = run.here
-        target, decrement = newton_target(here.point, here.gradient, hessian, run.objective.penalty)
-        run.hessian = hessian
+        target, decrement = guess.target(here)
+        run.hessian = guess.hessian
         if run.close_enough(decrement):
             # The last step is too small to need checking, so it is free.
             run.point = target
@@ -47,7 +45,7 @@ def _newton(run: Run, usual: Order, fresh: Order) -> Steps:
             return Stop.MAX_ITER
         # BFGS gains unevenly, so progress is judged over two passes.
         slow = decrement > recent[0] / 100 or decrement > recent[1] / 2
-        order = fresh if slow and age >= run.controls.patience else usual
+        order = fresh if slow and guess.age >= run.controls.patience else usual
         trial, length = yield from search(run, _line(here.point, target), order)
         if trial is None and here.hessian is not None and fresh is Order.HESSIAN:
             return Stop.STALLED
@@ -56,23 +54,13 @@ def _newton(run: Run, usual: Order, fresh: Order) -> Steps:
         if trial is None or (length < 1 and run.here.hessian is None):
             run.latest = yield Request(run.point, Order.HESSIAN if trial is None else fresh)
         if run.here.hessian is None:
-            hessian = _bfgs(hessian, here, run.here, run.objective.penalty.l2)
-            recent, age = [recent[1], decrement], age + 1
+            guess.learn(here, run.here)
+            recent = [recent[1], decrement]
         else:
             # If another is needed, single precision may be why.
-            hessian, recent, age, fresh = run.here.hessian, [np.inf, np.inf], 0, Order.HESSIAN
+            guess, recent, fresh = Guess(run.here.hessian, run.objective.penalty), [np.inf, np.inf], Order.HESSIAN
 
 
 def _line(origin: np.ndarray, target: np.ndarray) -> Callable[[float], np.ndarray]:
     # The full step lands on the target itself, so that zeros and bounds stay exact.
     return lambda length: target if length == 1 else origin + length * (target - origin)
-
-
-def _bfgs(hessian: np.ndarray, before: Evaluation, after: Evaluation, l2: np.ndarray | float) -> np.ndarray:
-    move = after.point - before.point
-    change = after.gradient - before.gradient - l2 * move
-    expected = hessian @ move
-    if not (move @ change > 0 and move @ expected > 0):
-        return hessian
-    updated = dger(1 / (move @ change), change, change, a=hessian.T)
-    return dger(-1 / (move @ expected), expected, expected, a=updated, overwrite_a=True).T

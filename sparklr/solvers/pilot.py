@@ -87,7 +87,7 @@ def rehearse(sample: InMemory, runs: Sequence[Run], ridge: np.ndarray, keep_star
         extra = objective.coordinates.pick(ridge / objective.coordinates.scale**2)
         ridged = replace(objective, penalty=replace(objective.penalty, l2=np.maximum(objective.penalty.l2, extra)))
         # On the driver, a Hessian costs as much as a gradient for every 40 coefficients or so.
-        controls = Controls(30, 1e-5, patience=min(len(run.point) // 40, 12))
+        controls = Controls(30, 1e-4, patience=min(len(run.point) // 40, 12))
         trials.append(replace(run, objective=ridged, controls=controls, iteration=0))
     if not keep_start:
         _guess_hessians(sample, trials)

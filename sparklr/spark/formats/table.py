@@ -16,6 +16,7 @@ from sparklr.spark.formats.opened import Table
 from sparklr.spark.formats.options import Expected, ReadOptions
 from sparklr.spark.formats.source import Source, find_on_driver, find_through_spark
 from sparklr.spark.parquet.listing import beyond_spark, no_connector, read_listed
+from sparklr.spark.parquet.schema import evident_schema
 from sparklr.storage.location import Location, redact
 
 __all__ = ["ReadOptions", "Table", "open_table"]
@@ -91,6 +92,8 @@ def _read(source: Source, form: str, options: ReadOptions, expected: Expected) -
     if form == "json":
         return read_json(source, expected)
     reader = source.spark.read
+    if form == "parquet" and (schema := evident_schema(source.spark, source.location, source.first_file)):
+        reader = reader.schema(schema)
     frame = reader.parquet(source.pattern) if form == "parquet" else reader.orc(source.pattern)
     _ = frame.schema  # Spark Connect opens nothing until asked
     return Table(frame, form)

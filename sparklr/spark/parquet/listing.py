@@ -1,19 +1,17 @@
 """Parquet on S3 for a Spark that has no connector, such as pip's: PyArrow lists the files, and tasks read them."""
 
-import json
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
-from pyspark.sql.types import StructField, StructType
+from pyspark.sql.pandas.types import to_arrow_schema
 
 from sparklr.errors import InputError
-from sparklr.export.mllib import SPARK_SCHEMA
 from sparklr.spark.parquet.plan import plan
 from sparklr.spark.parquet.reading import Access, NotDirect, read_as
+from sparklr.spark.parquet.schema import spark_schema
 from sparklr.spark.session import Limits, is_connect
 from sparklr.spark.shipping import ship
 from sparklr.storage import hadoop, s3
@@ -53,7 +51,7 @@ def read_listed(spark: SparkSession, location: Location) -> DataFrame:
         splits = plan(uris, Limits.of(spark).tasks, access)
     except (OSError, pa.ArrowException, NotDirect) as error:
         raise InputError(f"Cannot read {location} as Parquet: {access.hidden(redact(str(error)))}") from None
-    schema = _spark_schema(stored)
+    schema = spark_schema(stored)
     wanted = to_arrow_schema(schema)
 
     def each(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -63,17 +61,3 @@ def read_listed(spark: SparkSession, location: Location) -> DataFrame:
     frame = spark.range(0, len(splits), 1, len(splits)).mapInArrow(each, schema)
     listed[frame] = uris, access
     return frame
-
-
-def _spark_schema(stored: pa.Schema) -> StructType:
-    """Files that Spark wrote say which of their columns are vectors."""
-    recorded = StructType.fromJson(json.loads((stored.metadata or {}).get(SPARK_SCHEMA.encode(), '{"fields": []}')))
-    types = {field.name: field.dataType for field in recorded}
-    for field in stored:
-        if field.name not in types:
-            kind = pa.int64() if pa.types.is_unsigned_integer(field.type) else field.type
-            try:
-                types[field.name] = from_arrow_type(kind, prefer_timestamp_ntz=True)
-            except TypeError:
-                raise InputError(f"Spark has no type for the column {field.name!r}, which is {field.type}.") from None
-    return StructType([StructField(name, types[name]) for name in stored.names])

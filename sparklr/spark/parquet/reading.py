@@ -20,6 +20,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _LEGACY_CALENDAR = {b"org.apache.spark.legacyDateTime", b"org.apache.spark.legacyINT96"}
 _BATCH_BYTES = 8 << 20
 _MAPPED_BYTES = 256 << 20
+_STRIP_BYTES, _GROUP_BYTES = 2 << 20, 256 << 20
 
 
 class NotDirect(Exception):
@@ -127,10 +128,28 @@ def _read_file(file: pq.ParquetFile, extent: Extent, schema: pa.Schema) -> Itera
     if _LEGACY_CALENDAR & (file.metadata.metadata or {}).keys() and any(map(pa.types.is_temporal, schema.types)):
         raise NotDirect("dates in the Julian calendar")
     groups = range(file.num_row_groups) if extent.row_groups is None else extent.row_groups
-    for batch in file.iter_batches(_batch_rows(file, groups, schema), groups, names, use_threads=False):
+    n_rows = _batch_rows(file, groups, schema)
+    largest = max((file.metadata.row_group(group).num_rows for group in groups), default=0)
+    if _STRIP_BYTES < 8 * largest * len(names) <= _GROUP_BYTES and all(pa.types.is_primitive(stored[n]) for n in names):
+        batches = (batch for group in groups for batch in _by_strips(file, group, names, n_rows))
+    else:
+        batches = file.iter_batches(n_rows, groups, names, use_threads=False)
+    for batch in batches:
         for name, value in constants.items():
             batch = batch.append_column(name, pa.repeat(value, len(batch)))
         yield batch
+
+
+def _by_strips(file: pq.ParquetFile, group: int, names: list[str], n_rows: int) -> Iterator[pa.RecordBatch]:
+    """Decode a few whole columns at a time, whose pages stay in the CPU's cache as all the columns' would not."""
+    step = max(_STRIP_BYTES // (8 * file.metadata.row_group(group).num_rows + 1), 1)
+    starts = range(0, len(names), step)
+    strips = [file.read_row_group(group, names[start : start + step], use_threads=False) for start in starts]
+    columns = {name: strip[name] for strip in strips for name in strip.column_names}
+    batches = pa.table(columns).to_batches(n_rows)
+    yield from batches[:-2]
+    # Copied, or whoever still holds them would keep the whole group in memory beside the next one.
+    yield from (pa.concat_batches([batch]) for batch in batches[-2:])
 
 
 def _batch_rows(file: pq.ParquetFile, groups: Sequence[int], schema: pa.Schema) -> int:

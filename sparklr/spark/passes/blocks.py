@@ -24,6 +24,8 @@ from sparklr.spark.shipping import ship
 
 log = logging.getLogger(__name__)
 
+_SMALL_BYTES = 64 << 10  # of results that Py4J, which decodes byte by byte, fetches faster than a socket
+
 
 class SparkBlocks:
     """The first pass packs the rows and the later ones find them packed. Leaving ``with`` frees it all."""
@@ -106,7 +108,8 @@ class SparkBlocks:
             if nbytes * n_tasks > allowance:
                 outcome = merged_by_tree(self._route.job(task).frame(), n_tasks, nbytes, allowance)
             else:
-                results = self._route.job(replace(task, limit=allowance // n_tasks)).collect()
+                job = self._route.job(replace(task, limit=allowance // n_tasks))
+                results = job.collect(small=nbytes > 0 and max(nbytes, 4096) * n_tasks <= _SMALL_BYTES)
                 outcome = merged(results)
             self._places |= outcome.places
             if outcome.missed and not outcome.problem:

@@ -1,5 +1,6 @@
 """Running a function on each partition, through RDDs where there are any and DataFrames on Spark Connect."""
 
+import io
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +16,7 @@ from pyspark.sql import DataFrame, SparkSession
 from sparklr.spark.passes.merging import RESULT_SCHEMA, result_batch
 from sparklr.spark.passes.tasks import Task
 from sparklr.spark.passes.worker import begin_task
-from sparklr.spark.session import is_connect
+from sparklr.spark.session import is_connect, is_frame
 
 _LARGE = 16 << 20
 
@@ -26,13 +27,23 @@ class Job:
     def __init__(self, spark: SparkSession, results: Any) -> None:
         self._spark, self._results = spark, results
 
-    def collect(self) -> list[tuple[int, bytes]]:
-        return [(index, payload) for index, payload in self._results.collect()]
+    def collect(self, small: bool = False) -> list[tuple[int, bytes]]:
+        """``small`` says that the results are few and short."""
+        results = _fetched(self._results) if small and not is_frame(self._results) else self._results.collect()
+        return [(index, payload) for index, payload in results]
 
     def frame(self) -> DataFrame:
-        if hasattr(self._results, "schema"):
+        if is_frame(self._results):
             return self._results
         return self._spark.createDataFrame(self._results, RESULT_SCHEMA, verifySchema=False)
+
+
+def _fetched(rdd: Any) -> Iterator[Any]:
+    """``rdd.collect()`` through Py4J itself. A third of an empty job is the JVM inspecting the closures of its own
+    ``collect``, and then opening a socket for the results."""
+    batches = rdd._jrdd.collectAsync().get()
+    framed = (len(batch).to_bytes(4) + batch for batch in map(batches.get, range(batches.size())))
+    return rdd._jrdd_deserializer.load_stream(io.BytesIO(b"".join(framed)))
 
 
 class Handles:
