@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, get_args
 
 import click
 from pydantic.fields import FieldInfo
@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from sparklr import __version__
 from sparklr.cli.console import clear_progress
 from sparklr.errors import InputError
-from sparklr.settings.base import Settings, default_text, read_job
+from sparklr.settings.base import Settings, choices_of, default_text, known_as, read_job, required
 from sparklr.storage.location import locate
 
 Chosen = TypeVar("Chosen", bound=Settings)
@@ -27,6 +27,16 @@ class Reply:
     code: int = 0
 
 
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if meant := [option.opts[0] for option in self.params if option.name == known_as(error.option_name)]:
+                raise InputError(f"No such option {error.option_name!r}. Did you mean {meant[0]!r}?") from None
+            raise
+
+
 def command_for(
     name: str,
     kind: type[Chosen],
@@ -34,12 +44,12 @@ def command_for(
     spark: bool = False,
     job: bool = False,
     argument: str | None = None,
-    required: Sequence[str] = (),
+    needed: Sequence[str] = (),
 ) -> Callable[[Callable[[Chosen], Reply]], click.Command]:
     """Make a command of a function from settings to a reply. Its docstring is the command's help.
 
     ``job`` lets the settings come from a TOML file, ``argument`` names a setting that may be given without
-    its flag, and ``required`` lists settings that only the command line cannot do without.
+    its flag, and ``needed`` lists settings that only the command line cannot do without.
     """
 
     def decorate(work: Callable[[Chosen], Reply]) -> click.Command:
@@ -48,9 +58,9 @@ def command_for(
             values = read_job(first) if job and first else {argument: first} if argument and first else {}
             values |= {key: value for key, value in given.items() if value is not None}
             settings = kind.of(values)
-            for setting in required:
+            for setting in needed:
                 if getattr(settings, setting) is None:
-                    raise InputError(f"The setting `{setting}` is required (--{setting.replace('_', '-')}).")
+                    raise InputError(required(setting, kind.model_fields[setting]))
             if spark:
                 from sparklr.spark.session import session
 
@@ -69,7 +79,7 @@ def command_for(
             params.append(click.Option(["--master"], metavar="URL", help=text))
         params.append(click.Option(["--json"], is_flag=True, help="Print one JSON object."))
         params.append(click.Option(["--result"], metavar="PATH", help="Write that JSON object to a file."))
-        return click.Command(name, callback=callback, params=params, help=work.__doc__)
+        return _Command(name, callback=callback, params=params, help=work.__doc__)
 
     return decorate
 
@@ -80,9 +90,9 @@ def _option(name: str, field: FieldInfo) -> click.Option:
     text = f"{field.description}  [default: {default}]" if default else field.description
     if bool in kinds:
         return click.Option([f"--{flag}/--no-{flag}", name], default=None, help=text)
-    choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
     extra: Any = field.json_schema_extra or {}
-    return click.Option([f"--{flag}", name], metavar=extra.get("shape") or "|".join(choices) or "A,B,...", help=text)
+    shape = extra.get("shape") or "|".join(choices_of(field)) or "A,B,..."
+    return click.Option([f"--{flag}", name], metavar=shape, help=text)
 
 
 def _check_result(path: str) -> None:

@@ -7,7 +7,7 @@ from sparklr.workflows.verdict import sections
 REJECTED = 4
 
 
-@command_for("retrain", RetrainSettings, spark=True, job=True, required=("data",))
+@command_for("retrain", RetrainSettings, spark=True, job=True, needed=("data",))
 def command(settings: RetrainSettings) -> Reply:
     """Train a challenger, judge it, and promote it or not.
 

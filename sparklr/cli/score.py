@@ -2,14 +2,15 @@ from sparklr.cli.options import Reply, command_for
 from sparklr.settings.applying import ScoreSettings
 from sparklr.settings.reading import ModelChoice
 from sparklr.storage.location import locate
-from sparklr.workflows.models import open_model, provenance
+from sparklr.workflows.finding import provenance
+from sparklr.workflows.models import open_model
 
 
 class _Settings(ScoreSettings, ModelChoice):
     pass
 
 
-@command_for("score", _Settings, spark=True, job=True, required=("data",))
+@command_for("score", _Settings, spark=True, job=True, needed=("data",))
 def command(settings: _Settings) -> Reply:
     """Predict each row, and write Parquet.
 

@@ -1,8 +1,9 @@
 from sparklr.cli.options import Reply, command_for
+from sparklr.model.envelope import results
 from sparklr.report.text import summary
 from sparklr.settings.base import setting
 from sparklr.settings.reading import ModelChoice
-from sparklr.workflows.models import open_model, provenance
+from sparklr.workflows.finding import find_model, provenance
 
 
 class _Settings(ModelChoice):
@@ -12,6 +13,6 @@ class _Settings(ModelChoice):
 @command_for("show", _Settings, argument="model")
 def command(settings: _Settings) -> Reply:
     """Print a model's coefficients and how its fit went."""
-    fitted, version = open_model(settings.model, settings.version, settings.as_of)
-    text = summary(fitted.result, fitted.coefficients, settings.terms or None)
-    return Reply(text, vars(fitted.result) | provenance(version))
+    found = find_model(settings.model, settings.version, settings.as_of)
+    result, coefficients = results(found.content, found.place)
+    return Reply(summary(result, coefficients, settings.terms or None), vars(result) | provenance(found.version))

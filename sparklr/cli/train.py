@@ -5,7 +5,7 @@ from sparklr.settings.training import TrainSettings
 NOT_CONVERGED = 3
 
 
-@command_for("train", TrainSettings, spark=True, job=True, required=("data", "model"))
+@command_for("train", TrainSettings, spark=True, job=True, needed=("data", "model"))
 def command(settings: TrainSettings) -> Reply:
     """Fit a model, and save it with its report.
 

@@ -4,13 +4,27 @@ import csv
 import os
 import tomllib
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
 from sparklr.errors import InputError, suggestion
 from sparklr.storage.location import locate, redact
+
+# What other libraries call these settings.
+_SYNONYMS = {
+    "reg": ("lambda", "alpha", "c", "regparam", "penalty", "l2"),
+    "l1_ratio": ("elasticnetparam", "l1"),
+    "label": ("target", "y", "labelcol"),
+    "data": ("input",),
+}
+
+
+def known_as(name: str) -> str | None:
+    """Our name for a setting that was asked for by another library's."""
+    plain = name.lower().replace("_", "").replace("-", "")
+    return next((ours for ours, theirs in _SYNONYMS.items() if plain in theirs), None)
 
 
 def split_list(value: Any) -> Any:
@@ -49,12 +63,14 @@ class Settings(BaseModel):
         """Validate, or raise the first problem as an ``InputError``. None means unset."""
         for name in values:
             if name not in cls.model_fields:
-                hint = suggestion(name, cls.model_fields) or " The command's --help lists those that it takes."
+                meant = known_as(name)
+                hint = suggestion(meant if meant in cls.model_fields else name, cls.model_fields)
+                hint = hint or " The command's --help lists those that it takes."
                 raise InputError(f"Unknown setting {name!r}.{hint}")
         try:
             return cls(**{name: value for name, value in values.items() if value is not None})
         except ValidationError as error:
-            raise InputError(redact(_worded(error.errors()[0]))) from None
+            raise InputError(redact(_worded(error.errors()[0], cls.model_fields))) from None
 
     def given(self, name: str) -> bool:
         """Whether the setting is anything but its default."""
@@ -67,13 +83,23 @@ class Settings(BaseModel):
                 raise ValueError(f"The setting `{name}` has no effect {requirement}.")
 
 
-def _worded(problem: Any) -> str:
+def choices_of(field: FieldInfo) -> list[str]:
+    kinds = (field.annotation, *get_args(field.annotation))
+    return [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+
+
+def required(name: str, field: FieldInfo) -> str:
+    usage = f"--{name.replace('_', '-')} {'|'.join(choices_of(field))}"
+    return f"The setting `{name}` is required ({usage.strip()})."
+
+
+def _worded(problem: Any, fields: Mapping[str, FieldInfo]) -> str:
     message = problem["msg"].removeprefix("Value error, ")
     if not problem["loc"]:
         return message
     name = problem["loc"][0]
     if problem["type"] == "missing" and len(problem["loc"]) == 1:
-        return f"The setting `{name}` is required (--{name.replace('_', '-')})."
+        return required(name, fields[name])
     message = message.replace("Input should", "it should", 1)
     return f"Bad value for `{name}`, {problem['input']!r:.200}: {message}."
 

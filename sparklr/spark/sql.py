@@ -1,7 +1,9 @@
-"""Constants and tests, spelled safely in Spark SQL, and the names that an expression mentions."""
+"""Tests of text, spelled safely in Spark SQL, and the names that an expression mentions."""
 
 import re
 from collections.abc import Iterable
+
+from sparklr.export.sql_text import string
 
 NUMBER = r"[+-]?+(?:(?:\d++\.?+\d*+|\.\d++)(?:[eE][+-]?+\d++)?+|(?i:infinity|inf|nan))"
 _TOKENS = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`((?:[^`]|``)*)`|(\w+)\b(?!\s*\()""")
@@ -12,16 +14,11 @@ def words_in(expression: str) -> set[str]:
     return {(ticked.replace("``", "`") or bare).casefold() for ticked, bare in _TOKENS.findall(expression)}
 
 
-def literal(text: str) -> str:
-    """`text` as a constant. In hexadecimal, no quote, backslash or `${...}` in it can mean anything."""
-    return f"cast(x'{text.encode().hex()}' as string)"
-
-
 def matches(value: str, pattern: str) -> str:
     whole = rf"\A(?:{pattern})\z"
-    return f"{value} rlike {literal(whole)}"
+    return f"{value} rlike {string(whole)}"
 
 
 def one_of(value: str, texts: Iterable[str]) -> str:
-    listed = ", ".join(map(literal, texts))
+    listed = ", ".join(map(string, texts))
     return f"{value} in ({listed})" if listed else "false"

@@ -1,11 +1,10 @@
 """Saving models to folders, and opening them from folders and stores. None of this needs Spark."""
 
-import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +13,13 @@ from sparklr.errors import InputError
 from sparklr.lifecycle.records import Version
 from sparklr.lifecycle.store import Store, is_store
 from sparklr.model import file
-from sparklr.model.file import MODEL_FILE
+from sparklr.model.envelope import MODEL_FILE, is_model
 from sparklr.model.fitted import Fitted
-from sparklr.storage.location import Location, locate
+from sparklr.storage.location import Location
+from sparklr.workflows.finding import find_model, in_store
 
 if TYPE_CHECKING:
     from sparklr.report.page import Section
-
-log = logging.getLogger(__name__)
 
 REPORT_FILE = "report.html"
 _REPORT_MARK = b'<meta name="generator" content="sparklr">'
@@ -30,31 +28,13 @@ _REPORT_MARK = b'<meta name="generator" content="sparklr">'
 def open_model(
     path: str | os.PathLike[str] | Location, version: int | None = None, as_of: datetime | None = None
 ) -> tuple[Fitted, Version | None]:
-    """The model in a folder or a file, or a version from a store."""
-    place = locate(path)
-    if place.name != MODEL_FILE and is_store(place):
-        store = Store(place)
-        chosen = store.pick(version, as_of)
-        return read_version(store, chosen), chosen
-    if version is not None or as_of is not None:
-        raise InputError(f"`version` and `as_of` choose among a store's models, and {place} is not a store.")
-    target = place if place.exists() and not place.is_dir() else place / MODEL_FILE
-    try:
-        return file.decode(target.read_bytes(), target), None
-    except FileNotFoundError:
-        raise InputError(f"There is no model at {place}: it has no {MODEL_FILE}.") from None
+    found = find_model(path, version, as_of)
+    return file.decode(found.content, found.place), found.version
 
 
 def read_version(store: Store, version: Version) -> Fitted:
-    return file.decode(store.read(version, MODEL_FILE), store.folder(version) / MODEL_FILE)
-
-
-def provenance(version: Version | None) -> dict[str, Any]:
-    """Which of a store's versions a result came from, and how old that is."""
-    if version is None:
-        return {}
-    log.info("Using version %d, which was trained %s.", version.number, version.age_text)
-    return {"version": version.number, "age_days": version.age_days}
+    found = in_store(store, version)
+    return file.decode(found.content, found.place)
 
 
 def check_destination(folder: Location, overwrite: bool) -> None:
@@ -63,7 +43,7 @@ def check_destination(folder: Location, overwrite: bool) -> None:
     if is_store(folder):
         raise InputError(f"{folder} is a model store. Add versions to it with `sparklr retrain`.")
     with suppress(FileNotFoundError):
-        if not file.is_model((folder / MODEL_FILE).read_bytes()):
+        if not is_model((folder / MODEL_FILE).read_bytes()):
             raise _not_ours(folder / MODEL_FILE)
         if not overwrite:
             raise _taken(folder)

@@ -14,6 +14,7 @@ from sparklr.lifecycle.profile import PROFILE_FILE
 from sparklr.lifecycle.records import Version
 from sparklr.lifecycle.store import ChampionChanged, Run, Store, is_store, refuse_occupied
 from sparklr.model import file
+from sparklr.model.envelope import MODEL_FILE
 from sparklr.model.fitted import Fitted
 from sparklr.settings.retraining import RetrainSettings
 from sparklr.solvers.run import Stop
@@ -80,7 +81,7 @@ def _fit(loaded: Loaded, settings: RetrainSettings, champion: Champion | None, r
 
 
 def _decide(store: Store, run: Run, challenger: Challenger, champion: Champion | None) -> Version:
-    files = {file.MODEL_FILE: file.encode(challenger.fitted), PROFILE_FILE: records.encode(challenger.profile)}
+    files = {MODEL_FILE: file.encode(challenger.fitted), PROFILE_FILE: records.encode(challenger.profile)}
     while True:
         findings, rival = challenger.judge(champion), champion.version.number if champion else None
         try:

@@ -12,6 +12,7 @@ from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
 
 from sparklr.metrics.ranking import Ranking, weighted_auc
+from sparklr.metrics.sketch import Sketch
 from sparklr.metrics.summary import Metrics, summarise
 from sparklr.metrics.sums import Scored, tally
 
@@ -180,6 +181,42 @@ def test_many_classes_stay_close_in_bounded_space():
     exact = reference.average_precision_score(one_hot, rows.log_proba.T)
     assert found.average_precision == pytest.approx(exact, abs=1e-4)
     assert len(pickle.dumps(sums)) < 4.3e6
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("kind", ["smooth", "outlier", "half tied", "two clumps", "infinite"])
+def test_a_sketch_of_many_scores_has_their_ranks_to_within_two_slices(kind, weighted):
+    rng, size = np.random.default_rng(7), 1000
+    score, half = rng.normal(size=100_000), rng.random(100_000) < 0.5
+    score = {
+        "smooth": score,
+        "outlier": np.append(score[1:], -40),
+        "half tied": np.where(half, 0.25, score),
+        "two clumps": np.where(half, score, 1 + 1e-9 * score),
+        "infinite": np.append(score[1:], -np.inf),
+    }[kind]
+    weight = rng.exponential(size=len(score)) if weighted else np.ones(len(score))
+    run = Sketch.of(score.copy(), weight if weighted else None, size).whole()
+    order = score.argsort()
+    exact = weight[order].cumsum()[score[order].searchsorted(run.score, side="right") - 1]
+    assert len(run.score) <= size and np.isin(run.score, score).all() and run.n_rows == len(score)
+    assert np.abs(run.weight.cumsum() - exact).max() / weight.sum() < 2 / size
+
+
+def test_few_distinct_scores_stay_exact_however_many_rows_have_them():
+    rng = np.random.default_rng(8)
+    score = rng.choice(rng.normal(size=900), 100_000)
+    run, (values, counts) = Sketch.of(score.copy(), None, 1000).whole(), np.unique(score, return_counts=True)
+    assert np.array_equal(run.score, values) and np.array_equal(run.weight, counts)
+
+
+def test_each_class_of_a_large_table_is_ranked_closely():
+    rows = random_rows(9, 10, 150_000)
+    found = summarise(sums_of(rows, 1), list(range(10)))
+    for index, one in enumerate(found.per_class[:3]):
+        truth, score = rows.label == index, rows.log_proba[index]
+        assert one.auc == pytest.approx(reference.roc_auc_score(truth, score), abs=1e-5)
+        assert one.average_precision == pytest.approx(reference.average_precision_score(truth, score), abs=1e-4)
 
 
 def test_classes_are_ranked_where_probabilities_round_to_one():

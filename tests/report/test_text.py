@@ -47,6 +47,13 @@ def test_a_wide_model_lists_its_largest_effects_and_why_it_has_no_errors():
     assert summary(result, hashed_table(100), most=None).count("\n#") == 100
 
 
+def test_a_shortened_table_keeps_its_intercept():
+    table = hashed_table(100)
+    table = table.set_column(1, "term", [["(intercept)", *table["term"].to_pylist()[1:]]])
+    listed = [line.split()[0] for line in summary(fit().changed(), table).splitlines() if line.startswith(("#", "(i"))]
+    assert len(listed) == 40 and listed[:2] == ["(intercept)", "#7"]
+
+
 def test_softmax_names_each_class_and_the_reference():
     made = fit(classes=("academic", "general", "vocation"))
     text = summary(made.result, made.coefficients)

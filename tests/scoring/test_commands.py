@@ -12,6 +12,7 @@ import sparklr
 from sparklr.cli.main import run
 from sparklr.lifecycle.store import Store
 from sparklr.model import file
+from sparklr.model.envelope import MODEL_FILE
 from tests import local
 from tests.scoring import models
 
@@ -36,7 +37,7 @@ def strict():
 def folder(strict, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model").mkdir()
-    (tmp_path / "model" / file.MODEL_FILE).write_bytes(file.encode(strict.fitted))
+    (tmp_path / "model" / MODEL_FILE).write_bytes(file.encode(strict.fitted))
     (tmp_path / "rows.csv").write_text("id,x\n1,0\n2,1\n3,inf\n")
     return tmp_path
 
@@ -46,6 +47,28 @@ def test_predicting_and_exporting_need_no_spark(folder):
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("0.75\n")
     assert all((folder / to).exists() for to in ("mllib", "onnx", "sql"))
+
+
+def test_show_loads_none_of_the_slow_libraries(folder):
+    code = (
+        "import sys; from sparklr.cli.main import run; assert run(['show', 'model', '--terms', '1']) == 0;"
+        "assert not {'pandas', 'scipy', 'pyspark', 'matplotlib'} & sys.modules.keys()"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0 and "1 largest of 2" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train --lambda 1", "No such option '--lambda'. Did you mean '--reg'?"),
+        ("show --lambda 1", "No such option '--lambda'."),
+        ("export --model model --output out", "(--to mllib|onnx|sql)"),
+    ],
+)
+def test_a_wrong_or_missing_flag_is_answered_with_the_right_one(arguments, message, capsys):
+    assert run(arguments.split()) == 2
+    assert message in capsys.readouterr().err
 
 
 def test_the_threshold_outlives_saving_and_exporting(spark, folder):
@@ -63,7 +86,7 @@ def test_the_threshold_outlives_saving_and_exporting(spark, folder):
 def test_scoring_from_a_store(spark, strict, folder, capsys):
     store = Store("store", create=True)
     for champion, model in ((None, strict), (1, local.fit(local.T))):
-        files = {file.MODEL_FILE: file.encode(model.fitted)}
+        files = {MODEL_FILE: file.encode(model.fitted)}
         store.claim(f"after {champion}", {}).finish(files, champion=champion, promote=True, reasons=[])
     command = ["score", "--model", "store", "--data", "rows.csv", "--output", "out", "--json"]
 

@@ -90,3 +90,14 @@ def test_files_that_are_gone_torn_or_shorter_are_left_to_spark(tmp_path):
     path.unlink()
     with pytest.raises(NotDirect):
         plan([uri], lambda _: 1)
+
+
+def test_large_row_groups_are_read_in_strips_to_the_same_rows(tmp_path):
+    rng, n_rows = np.random.default_rng(0), 250_000
+    columns = {f"x{j}": pa.array(rng.normal(size=n_rows), mask=rng.random(n_rows) < 0.1) for j in range(4)}
+    table = pa.table(columns | {"flag": rng.random(n_rows) < 0.5, "unused": np.zeros(n_rows), "id": np.arange(n_rows)})
+    uri = file(tmp_path / "k=7" / "part", table, row_group_size=110_000)
+    wanted = table.select(["id", "x3", "flag", "x0", "x1"]).append_column("k", pa.repeat(7, n_rows))
+    for groups, expected in ((None, wanted), ((1, 2), wanted.slice(110_000))):
+        found = pa.Table.from_batches(read([Extent(uri, groups, 0)], wanted.schema))
+        assert found.select(wanted.column_names).equals(expected)

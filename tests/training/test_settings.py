@@ -29,6 +29,7 @@ def test_text_and_python_spellings_agree():
     ("values", "message"),
     [
         ({"l1ratio": 1}, "Unknown setting 'l1ratio'. Did you mean 'l1_ratio'"),
+        ({"regParam": 1}, "Unknown setting 'regParam'. Did you mean 'reg'"),
         ({"reg": -1}, "Bad value for `reg`, -1"),
         ({"reg": "nan"}, "Bad value for `reg`"),
         ({"threshold": 2}, "`threshold`, 2: it should be less than or equal to 1"),

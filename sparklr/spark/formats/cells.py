@@ -8,7 +8,8 @@ from enum import IntEnum, auto
 from pyspark.sql import DataFrame
 from pyspark.sql.functions import expr
 
-from sparklr.spark.sql import NUMBER, literal, matches, one_of
+from sparklr.export.sql_text import string
+from sparklr.spark.sql import NUMBER, matches, one_of
 
 
 class Kind(IntEnum):
@@ -130,7 +131,7 @@ class Cells:
                 for kind, pattern in _TIMES.items()
             },
             **{kind: matches(cell, pattern) for kind, pattern in _OTHERS.items()},
-            Kind.UNDECODED: f"contains({cell}, {literal(chr(0xFFFD))})",
+            Kind.UNDECODED: f"contains({cell}, {string(chr(0xFFFD))})",
             Kind.SWALLOWED: matches(cell, self.swallowed) if self.swallowed else "false",
             Kind.QUOTE_END: matches(cell, r'[^"]*+(?:""[^"]*+)*+"'),
         }

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import islice
 
 from sparklr.errors import InputError, listing
-from sparklr.export.sql_text import quoted
+from sparklr.export.sql_text import quoted, string
 from sparklr.spark.formats.cells import Cells, Kind, Tally
 from sparklr.spark.formats.dialect import Dialect, find_dialect, ragged
 from sparklr.spark.formats.opened import Table
@@ -18,7 +18,6 @@ from sparklr.spark.formats.options import Expected, ReadOptions
 from sparklr.spark.formats.plain import survey_plain
 from sparklr.spark.formats.source import Source, not_utf8
 from sparklr.spark.formats.types import Typing, all_nulls
-from sparklr.spark.sql import literal
 
 logger = logging.getLogger(__name__)
 
@@ -133,7 +132,7 @@ def _parse(source: Source, dialect: Dialect, nulls: Sequence[str]) -> Cells:
     if not dialect.multiline:
         return Cells(frame, [f"trim({field})" for field in fields], nulls)
     # Spark leaves a byte-order mark in place when it parses whole files.
-    fields[0] = f"replace({fields[0]}, {literal(chr(0xFEFF))}, '')"
+    fields[0] = f"replace({fields[0]}, {string(chr(0xFEFF))}, '')"
     return Cells(frame, [f"trim({field})" for field in fields], nulls, _swallowed_rows(dialect))
 
 
@@ -152,7 +151,7 @@ def _verdict(dialect: Dialect) -> str:
     cases = [f"when coalesce(cells[0], '') = '' and {joined} = '' then 'blank'"]
     # Spark's own `header` drops the first line. Those after it can only be known by their contents.
     for row in dialect.preamble[1:]:
-        text = literal("".join(row[: dialect.width]))
+        text = string("".join(row[: dialect.width]))
         cases.append(f"when {joined} = {text} then 'preamble'")
     return f"case {' '.join(cases)} when {_MALFORMED} is not null then 'ragged' end"
 

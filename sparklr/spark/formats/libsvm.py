@@ -7,10 +7,11 @@ from pyspark.sql.functions import expr, from_json
 from pyspark.sql.types import StructField, StructType
 
 from sparklr.errors import InputError
+from sparklr.export.sql_text import string
 from sparklr.spark.formats.opened import Table
 from sparklr.spark.formats.options import Expected
 from sparklr.spark.formats.source import Source
-from sparklr.spark.sql import NUMBER, literal, matches
+from sparklr.spark.sql import NUMBER, matches
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ def _lines(source: Source) -> DataFrame:
 
 
 def _call(function: str, pattern: str, text: str, last: str) -> str:
-    return f"{function}({text}, {literal(pattern)}, {last})"
+    return f"{function}({text}, {string(pattern)}, {last})"
 
 
 def _survey(name: str, lines: DataFrame) -> Row:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparklr.errors import InputError
+from sparklr.export.sql_text import string
 from sparklr.spark.formats.cells import ZONE, Cells, Kind, Tally
 from sparklr.spark.formats.lines import Reading
 from sparklr.spark.formats.options import Expected
-from sparklr.spark.sql import literal, matches, one_of
+from sparklr.spark.sql import matches, one_of
 
 NULL_VALUES = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?", "\\N", "#N/A", "<NA>", "NaT")
 # Among words these are answers, as in "None" for a garage. Among numbers they can only be gaps.
@@ -168,7 +169,7 @@ class Typing:
 def _utc_suffix(value: str) -> str:
     """What a time lacks to be read as UTC, whatever the session's zone."""
     return (
-        f"case when length({value}) = 10 then {literal('T00:00:00Z')} "
+        f"case when length({value}) = 10 then {string('T00:00:00Z')} "
         f"when {matches(value, f'.{{16,}}(?:{ZONE})')} then '' "
         f"when length({value}) = 16 then ':00Z' else 'Z' end"
     )
