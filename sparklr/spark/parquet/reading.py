@@ -157,7 +157,7 @@ def _batch_rows(file: pq.ParquetFile, groups: Sequence[int], schema: pa.Schema) 
         return max(min(_BATCH_BYTES // (8 * len(schema)), 65536), min(2048, _BATCH_BYTES // (2 * len(schema))))
     first = file.metadata.row_group(groups[0])
     values = sum(first.column(index).num_values for index in range(first.num_columns))
-    return max(min(_BATCH_BYTES * first.num_rows // (4 * max(values, 1)), 65536), 1)
+    return max(min(_BATCH_BYTES * first.num_rows // (2 * max(values, 1)), 65536), 1)
 
 
 def _partition_values(uri: str) -> dict[str, str | None]:

@@ -15,11 +15,12 @@ from sparklr.spark.parquet.reading import NotDirect
 from sparklr.spark.passes.cleanup import JobTag, remove_scratch
 from sparklr.spark.passes.jobs import sent
 from sparklr.spark.passes.merging import merged, merged_by_tree
+from sparklr.spark.passes.routes import DirectRoute
 from sparklr.spark.passes.routing import fastest_route, spark_route
 from sparklr.spark.passes.scratch import Scratch
 from sparklr.spark.passes.tasks import Outcome, Task, TooLarge, gather_small
 from sparklr.spark.selection import Selection
-from sparklr.spark.session import Limits
+from sparklr.spark.session import Limits, is_local
 from sparklr.spark.shipping import ship
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,6 @@ class SparkBlocks:
     def __init__(self, selection: Selection, layout: Layout, once: bool = False) -> None:
         """With ``once``, only one pass is expected, and nothing is kept for a second."""
         self._spark, self._selection, self._layout = selection.spark, selection, layout
-        ship(self._spark)
         self.limits = Limits.of(self._spark)
         self._scratch = Scratch(uuid.uuid4().hex, 0 if once else self.limits.scratch_bytes)
         self._places: set[str] = set()
@@ -102,6 +102,10 @@ class SparkBlocks:
 
     def _complete(self, task: Task, nbytes: int) -> Outcome:
         """Run the pass until every partition's sums are in."""
+        if task.kernel is gather_small and isinstance(self._route, DirectRoute) and is_local(self._spark):
+            # The files are this machine's, and starting the Python workers would take longer than the fit.
+            return merged(self._route.on_driver(task))
+        ship(self._spark)
         allowance = self.limits.result_bytes
         while True:
             n_tasks, results = max(self._route.n_tasks, 1), None

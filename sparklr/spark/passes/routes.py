@@ -36,17 +36,26 @@ class DirectRoute:
         self, spark: SparkSession, splits: list[list[Piece]], schema: pa.Schema, comparisons: list[Comparison]
     ) -> None:
         self.n_tasks, self._schema, self._comparisons = len(splits), schema, comparisons
-        self._handles = Handles(spark, splits)
+        self._spark, self._splits = spark, splits
+        self._handles: Handles | None = None
 
     def job(self, task: Task) -> Job:
-        schema, comparisons = self._schema, self._comparisons
-        return self._handles.map(lambda index, pieces: task.over_parquet(index, pieces, schema, comparisons))
+        self._handles = self._handles or Handles(self._spark, self._splits)
+        return self._handles.map(self._work(task))
+
+    def on_driver(self, task: Task) -> list[tuple[int, bytes]]:
+        work = self._work(task)
+        return [(index, work(index, pieces)) for index, pieces in enumerate(self._splits)]
+
+    def _work(self, task: Task) -> Callable[[int, list[Piece]], bytes]:
+        return partial(task.over_parquet, schema=self._schema, comparisons=self._comparisons)
 
     def repair(self, task: Task, missed: list[int]) -> None:
         raise AssertionError("a task that reads its own files cannot miss")
 
     def release(self) -> None:
-        self._handles.release()
+        if self._handles is not None:
+            self._handles.release()
 
 
 class FrameRoute:

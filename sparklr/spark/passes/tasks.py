@@ -15,7 +15,6 @@ from sparklr.features.packing import pack
 from sparklr.spark.comparisons import Comparison
 from sparklr.spark.parquet.reading import Extent, NotDirect, read
 from sparklr.spark.passes.scratch import Scratch
-from sparklr.spark.passes.worker import settle
 
 
 @dataclass
@@ -88,7 +87,6 @@ class Task:
         return self._run(blocks)
 
     def _run(self, blocks: Iterator[Block]) -> bytes:
-        settle()
         outcome = Outcome(places={self.scratch.place} if self.scratch.prepare() else set())
 
         def counted() -> Iterator[Block]:

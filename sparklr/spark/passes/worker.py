@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 def begin_task() -> None:
     """Call before reading the task's input."""
     _hurry_socket()
+    _settle(len(sys.modules))
     # Older Sparks have every importer refresh itself before each task, and a zip's then reads its whole
     # directory, once for each package in it. Forgotten ones are made again if an import needs them.
     for path, importer in list(sys.path_importer_cache.items()):
@@ -23,12 +24,12 @@ def begin_task() -> None:
 
 
 @cache
-def settle() -> None:
-    """Call once the libraries are imported."""
+def _settle(n_modules: int) -> None:
+    """Runs again whenever more has been imported, as pandas is when Arrow first looks at a Python list."""
     # Spark sets this to the task's cores; BLAS would otherwise start a thread for each of the machine's.
     threadpool_limits(int(os.environ.get("OMP_NUM_THREADS") or 1))
     # PySpark collects garbage after every task, which takes longer than a small pass if it has to walk
-    # through all that NumPy, SciPy and PyArrow import.
+    # through all that the libraries import.
     gc.freeze()
 
 

@@ -98,7 +98,9 @@ class Engine:
         if not self.narrow or self.name != "newton" or self.settings.solver == "newton" or self._cheap:
             return None
         affordable = min(96 << 20, loaded.result_bytes // 2) * loaded.n_rows // loaded.survey.size
-        n_rows = min(max(20_000, 30 * self.size), affordable, loaded.n_rows // (1 + loaded.on_driver * 3))
+        # The longer a pass takes, the more a better Hessian is worth.
+        wanted = max(20_000, 30 * self.size, loaded.n_rows // (50 * loaded.cores))
+        n_rows = min(wanted, affordable, loaded.n_rows // (1 + loaded.on_driver * 3))
         return self.draw(n_rows, rare_columns=True) if n_rows >= 5 * loaded.encoder.width else None
 
     def draw(self, n_rows: int, rare_columns: bool) -> InMemory | None:
