@@ -101,7 +101,11 @@ class Engine:
         # The longer a pass takes, the more a better Hessian is worth.
         wanted = max(20_000, 30 * self.size, loaded.n_rows // (50 * loaded.cores))
         n_rows = min(wanted, affordable, loaded.n_rows // (1 + loaded.on_driver * 3))
-        return self.draw(n_rows, rare_columns=True) if n_rows >= 5 * loaded.encoder.width else None
+        if n_rows < 5 * loaded.encoder.width:
+            return None
+        # What a rare class cannot fill of its share goes to the others.
+        filled = np.minimum(loaded.survey.labels.rows, n_rows / len(loaded.classes)).sum()
+        return self.draw(round(n_rows * n_rows / filled), rare_columns=True)
 
     def draw(self, n_rows: int, rare_columns: bool) -> InMemory | None:
         loaded, seed = self.loaded, self.settings.seed
