@@ -71,7 +71,7 @@ def _sorted(score: np.ndarray, sample_weight: np.ndarray | None, size: int) -> R
 
 
 def _binned(score: np.ndarray, sample_weight: np.ndarray | None, size: int) -> Run | None:
-    """Counting into even bins is several times faster than sorting, and as good where a bin is within a slice.
+    """Counting into even bins is several times faster than sorting, and loses little if a bin is within a slice.
 
     Only the rows of heavier bins are sorted. None if too little would be saved, or exactness lost.
     """

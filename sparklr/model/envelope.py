@@ -15,6 +15,7 @@ from sparklr.model.result import FitResult
 MODEL_FILE = "coefficients.parquet"
 FORMAT = 1
 _KEY = b"sparklr"
+_COLUMNS = {"class", "term", "estimate", "std_error", "z", "p_value", "ci_low", "ci_high", "odds_ratio", "scale"}
 
 
 def sealed(table: pa.Table, footer: bytes) -> pa.Buffer:
@@ -43,7 +44,10 @@ def opened(content: bytes | pa.Buffer, name: object) -> Iterator[tuple[pa.Table,
         footer = (file.metadata.metadata or {})[_KEY]
         if (version := json.loads(footer)["format"]) > FORMAT:
             raise InputError(f"{name} has format {version}, from a newer sparklr. Upgrade sparklr to read it.")
-        yield file.read().replace_schema_metadata(), footer
+        table = file.read().replace_schema_metadata()
+        if not len(table) or not _COLUMNS.issubset(table.column_names):
+            raise ValueError("the table is not whole")
+        yield table, footer
     except InputError:
         raise
     except (OSError, KeyError, ValueError, pa.ArrowException):

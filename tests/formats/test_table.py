@@ -137,9 +137,13 @@ def test_a_schema_from_the_footer_is_the_one_that_spark_infers(spark, read, tmp_
         pq.write_table(table, tmp_path / name / "a.parquet")
     pq.write_table(pa.table(plain | {"later": [1]}), tmp_path / "plain" / "b.parquet")
     spark.range(1).withMetadata("id", {"ml_attr": {"name": "id"}}).write.parquet(str(tmp_path / "spark"))
+    written = pq.read_table(tmp_path / "spark")
+    pq.write_table(written.append_column("added", [[1]]), tmp_path / "stale.parquet")
+    pq.write_table(DATA, tmp_path / "plain" / "a._COPYING_")
     evident = []
-    for name in ("plain", "plain/b.parquet", "required", "spark", "unsigned", "partitioned"):
+    for name in ("plain", "plain/b.parquet", "required", "spark", "unsigned", "partitioned", "stale.parquet"):
         found = source.find_on_driver(spark, str(tmp_path / name))
-        evident.append(evident_schema(spark, found.location, found.first_file) is not None)
+        evident.append(schema := evident_schema(spark, found.location, found.first_file))
+        assert schema is None or all(field.nullable for field in schema)
         assert read(tmp_path / name).frame.schema == spark.read.parquet(str(tmp_path / name)).schema
-    assert evident == [True] * 4 + [False] * 2
+    assert list(map(bool, evident)) == [True] * 4 + [False] * 3

@@ -58,6 +58,13 @@ def test_show_loads_none_of_the_slow_libraries(folder):
     assert done.returncode == 0 and "1 largest of 2" in done.stdout, done.stderr
 
 
+@pytest.mark.parametrize("damage", [lambda table: table.slice(0, 0), lambda table: table.drop_columns("scale")])
+def test_show_refuses_a_table_that_is_not_whole(folder, damage, capsys):
+    pq.write_table(damage(pq.read_table(folder / "model" / MODEL_FILE)), folder / "model" / MODEL_FILE)
+    assert run(["show", "model"]) == 2
+    assert "is damaged" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

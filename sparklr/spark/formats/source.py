@@ -163,5 +163,6 @@ def _walk(location: Location) -> Iterator[Location]:
         yield location
         return
     for name in location.list():
-        if not name.startswith(".") and (not name.startswith("_") or "=" in name):
+        # The names that Spark skips.
+        if not (name.startswith(".") or name.endswith("._COPYING_") or (name.startswith("_") and "=" not in name)):
             yield from _walk(location / name)

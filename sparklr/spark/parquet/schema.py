@@ -2,13 +2,14 @@
 
 import json
 import os
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 from pyspark.sql import SparkSession
 from pyspark.sql.pandas.types import from_arrow_type
-from pyspark.sql.types import StructField, StructType
+from pyspark.sql.types import DataType, StructField, StructType
 
 from sparklr.errors import InputError
 from sparklr.export.mllib import SPARK_SCHEMA
@@ -21,16 +22,22 @@ _CERTAIN = {pa.float64(), pa.float32(), pa.int64(), pa.int32(), pa.bool_(), pa.s
 
 def spark_schema(stored: pa.Schema) -> StructType:
     """Files that Spark wrote say which of their columns are vectors."""
-    recorded = StructType.fromJson(json.loads((stored.metadata or {}).get(SPARK_SCHEMA.encode(), '{"fields": []}')))
-    fields = {field.name: field for field in recorded}
-    for field in stored:
-        if field.name not in fields:
-            kind = pa.int64() if pa.types.is_unsigned_integer(field.type) else field.type
-            try:
-                fields[field.name] = StructField(field.name, from_arrow_type(kind, prefer_timestamp_ntz=True))
-            except TypeError:
-                raise InputError(f"Spark has no type for the column {field.name!r}, which is {field.type}.") from None
-    return StructType([fields[name] for name in stored.names])
+    recorded = {field.name: field for field in map(StructField.fromJson, _recorded(stored))}
+    fields = (recorded.get(field.name) or StructField(field.name, _spark_type(field)) for field in stored)
+    # Other files may have the nulls that this one lacks.
+    return StructType([StructField(field.name, field.dataType, True, field.metadata) for field in fields])
+
+
+def _recorded(stored: pa.Schema) -> list[dict[str, Any]]:
+    return json.loads((stored.metadata or {}).get(SPARK_SCHEMA.encode(), '{"fields": []}'))["fields"]
+
+
+def _spark_type(field: pa.Field) -> DataType:
+    kind = pa.int64() if pa.types.is_unsigned_integer(field.type) else field.type
+    try:
+        return from_arrow_type(kind, prefer_timestamp_ntz=True)
+    except TypeError:
+        raise InputError(f"Spark has no type for the column {field.name!r}, which is {field.type}.") from None
 
 
 def evident_schema(spark: SparkSession, location: Location | None, first_file: Location) -> StructType | None:
@@ -43,11 +50,17 @@ def evident_schema(spark: SparkSession, location: Location | None, first_file: L
         if location != first_file and not _is_flat(location.path):
             return None
         stored = pq.read_schema(first_file.path, filesystem=LocalFileSystem())
-        if not _CERTAIN.issuperset(stored.types) or len({name.lower() for name in stored.names}) < len(stored):
-            return None
-        return spark_schema(stored)
-    except (OSError, ValueError, KeyError, pa.ArrowException):
+        return spark_schema(stored) if _is_plain(stored) else None
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException):
         return None  # Spark has the better message
+
+
+def _is_plain(stored: pa.Schema) -> bool:
+    if not _CERTAIN.issuperset(stored.types) or len({name.lower() for name in stored.names}) < len(stored):
+        return False
+    # Spark trusts its own record over the columns, even once another program has changed them.
+    recorded = [(field["name"], field["type"]) for field in _recorded(stored)]
+    return recorded in ([], [(field.name, _spark_type(field).jsonValue()) for field in stored])
 
 
 def _is_flat(folder: str) -> bool:

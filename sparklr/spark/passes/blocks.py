@@ -103,7 +103,7 @@ class SparkBlocks:
     def _complete(self, task: Task, nbytes: int) -> Outcome:
         """Run the pass until every partition's sums are in."""
         if task.kernel is gather_small and isinstance(self._route, DirectRoute) and is_local(self._spark):
-            # The files are this machine's, and starting the Python workers would take longer than the fit.
+            # The executor is this machine, and starting its Python workers would take longer than the fit.
             return merged(self._route.on_driver(task))
         ship(self._spark)
         allowance = self.limits.result_bytes

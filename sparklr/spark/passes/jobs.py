@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark import TaskContext
-from pyspark.errors import PySparkException
+from pyspark.errors import PySparkException, PythonException
 from pyspark.sql import DataFrame, SparkSession
 
 from sparklr.spark.passes.merging import RESULT_SCHEMA, result_batch
@@ -39,9 +39,22 @@ class Job:
 
 
 def _fetched(rdd: Any) -> Iterator[Any]:
-    """``rdd.collect()`` through Py4J itself. A third of an empty job is the JVM inspecting the closures of its own
-    ``collect``, and then opening a socket for the results."""
-    batches = rdd._jrdd.collectAsync().get()
+    """``rdd.collect()``, with the results coming through Py4J itself.
+
+    A third of an empty job is the JVM inspecting the closures of its own ``collect``, and opening a socket.
+    """
+    from py4j.protocol import Py4JJavaError
+    from pyspark.errors.exceptions.captured import convert_exception
+
+    future = rdd._jrdd.collectAsync()
+    try:
+        batches = future.get()
+    except Py4JJavaError as error:
+        # A future wraps the job's failure, which hides a worker's traceback from PySpark.
+        cause = error.java_exception.getCause()
+        if cause is not None and isinstance(failure := convert_exception(cause), PythonException):
+            raise failure from None
+        raise
     framed = (len(batch).to_bytes(4) + batch for batch in map(batches.get, range(batches.size())))
     return rdd._jrdd_deserializer.load_stream(io.BytesIO(b"".join(framed)))
 
