@@ -45,6 +45,7 @@ class Row:
     l1_ratio: float = 0.0
     one_vs_rest: bool = False
     session: str = "local"  # or "connect", or "standalone"
+    in_turns: bool = False
 
     @property
     def path(self) -> str:
@@ -306,7 +307,13 @@ ROWS = [
     Row("frame", "sparklr.fit, DataFrame of 2M x 100", data.DENSE, from_frame),
     Row("ml-fit", "sparklr.ml fit, cached 2M x 100", data.DENSE, drop_in(_fit, cached=True)),
     Row("ml-assembler", "sparklr.ml fit, uncached 2M x 100", data.DENSE, drop_in(_fit, cached=False)),
-    Row("ml-transform", "sparklr.ml transform, cached 2M x 100", data.DENSE, drop_in(_transform, cached=True)),
+    Row(
+        "ml-transform",
+        "sparklr.ml transform, cached 2M x 100",
+        data.DENSE,
+        drop_in(_transform, cached=True),
+        in_turns=True,
+    ),
     Row("ml-tuning", "sparklr.ml CrossValidator, 500k x 100", data.MEDIUM, drop_in(_cross_validate, cached=True)),
     Row("ml-tiny", "sparklr.ml fit, 1,000 x 10", data.TINY, drop_in(_fit, cached=True)),
     Row("cli-tiny", "whole command, 1,000 x 10", data.TINY, whole_command(submit=False)),

@@ -21,12 +21,13 @@ from pyspark.sql import SparkSession
 from benchmarks import workloads
 from benchmarks.floor import floor
 from benchmarks.objective import Answer, objective
-from benchmarks.rows import OUTPUT, ROWS, Row, against_all, from_frame, from_path
+from benchmarks.rows import OUTPUT, ROWS, Row, Sides, against_all, from_frame, from_path
 from benchmarks.sessions import started
 
 RESULTS = workloads.FOLDER / "results.json"
 # A side is run until it has this many timings or has used this many seconds.
 REPEATS, PATIENCE = 5, 10.0
+TURNS = 12
 
 
 def timed(side: Callable[[], Answer]) -> tuple[list[float], Answer]:
@@ -38,13 +39,25 @@ def timed(side: Callable[[], Answer]) -> tuple[list[float], Answer]:
     return seconds, answer
 
 
+def timed_in_turns(sides: Sides) -> dict[str, tuple[list[float], Answer]]:
+    """For sides that run the same JVM code, which whoever went first would pay to compile."""
+    timings: dict[str, tuple[list[float], Answer]] = {name: ([], Answer()) for name in sides}
+    for turn in range(TURNS):
+        for name in sorted(sides, reverse=turn % 2 == 0):
+            start = time.perf_counter()
+            answer = sides[name]()
+            timings[name] = [*timings[name][0], time.perf_counter() - start], answer
+    return timings
+
+
 def measure(spark: SparkSession, row: Row, only: str | None) -> dict[str, Any]:
     shutil.rmtree(OUTPUT, ignore_errors=True)
     path, measured = row.path, {}
     for file in Path(path).iterdir():
         file.read_bytes()  # or the first side would pay for bringing it from the disk
     with row.sides(spark, row) as sides:
-        timings = {name: timed(side) for name, side in sides.items() if only in (None, name)}
+        chosen = {name: side for name, side in sides.items() if only in (None, name)}
+        timings = timed_in_turns(chosen) if row.in_turns else {name: timed(side) for name, side in chosen.items()}
     for name, (seconds, answer) in timings.items():
         figure = (
             answer.figure
