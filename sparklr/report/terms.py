@@ -18,7 +18,8 @@ def largest(coefficients: pa.Table, most: int) -> pa.Table:
         rest = coefficients.filter(pc.invert(is_intercept))
         return pa.concat_tables([leading, largest(rest, most - len(leading))])
     effect = pc.abs(pc.multiply(coefficients["estimate"], coefficients["scale"]))
-    return coefficients.take(pc.top_k_unstable(effect, most))
+    # Nulls go last, where older Arrows would drop them.
+    return coefficients.take(pc.top_k_unstable(pc.coalesce(effect, pc.negate(coefficients["scale"])), most))
 
 
 def has_errors(coefficients: pa.Table) -> bool:

@@ -13,7 +13,7 @@ from pyspark.sql.types import DataType, StructField, StructType
 
 from sparklr.errors import InputError
 from sparklr.export.mllib import SPARK_SCHEMA
-from sparklr.spark.session import is_connect
+from sparklr.spark.session import is_local
 from sparklr.storage.location import Location
 
 # No setting of Spark's changes how it reads these.
@@ -41,8 +41,11 @@ def _spark_type(field: pa.Field) -> DataType:
 
 
 def evident_schema(spark: SparkSession, location: Location | None, first_file: Location) -> StructType | None:
-    """What Spark would run a job to find out, for a local file or a flat folder of them with plain columns."""
-    if location is None or not location.is_local or is_connect(spark):
+    """What Spark would run a job to find out, for a local file or a flat folder of them with plain columns.
+
+    On a cluster that job also shows whether the executors see the files, so this is for local mode.
+    """
+    if location is None or not location.is_local or not is_local(spark):
         return None
     if (spark.conf.get("spark.sql.parquet.mergeSchema") or "").lower() != "false":
         return None

@@ -83,10 +83,15 @@ class SparkBlocks:
         self.on_driver = InMemory(blocks or [])
 
     def _pass(self, task: Task, nbytes: int) -> Any:
-        self._running = task
-        with explained():
-            outcome = self._complete(task, nbytes)
-        self._running = None
+        if task.kernel is gather_small and isinstance(self._route, DirectRoute) and is_local(self._spark):
+            # The executor is this machine, and starting its Python workers would take longer than the fit.
+            outcome = merged(self._route.on_driver(task))
+        else:
+            ship(self._spark)
+            self._running = task
+            with explained():
+                outcome = self._complete(task, nbytes)
+            self._running = None
         if isinstance(outcome.problem, NotDirect):
             log.info(
                 "Reading through Spark, as the tasks cannot read these files themselves (%s).",
@@ -102,10 +107,6 @@ class SparkBlocks:
 
     def _complete(self, task: Task, nbytes: int) -> Outcome:
         """Run the pass until every partition's sums are in."""
-        if task.kernel is gather_small and isinstance(self._route, DirectRoute) and is_local(self._spark):
-            # The executor is this machine, and starting its Python workers would take longer than the fit.
-            return merged(self._route.on_driver(task))
-        ship(self._spark)
         allowance = self.limits.result_bytes
         while True:
             n_tasks, results = max(self._route.n_tasks, 1), None
