@@ -232,7 +232,9 @@ def test_fifty_fits_do_not_grow(spark, path):
         gc.collect()
         spark._jvm.System.gc()
         runtime, driver = spark._jvm.Runtime.getRuntime(), psutil.Process()
-        children = [child.as_dict(["cmdline", "memory_full_info"]) for child in driver.children(recursive=True)]
+        # An idle worker may exit at any moment, which `process_iter` allows for.
+        ours = {child.pid for child in driver.children(recursive=True)}
+        children = [one.info for one in psutil.process_iter(["cmdline", "memory_full_info"]) if one.pid in ours]
         workers = [child for child in children if "pyspark.daemon" in (child["cmdline"] or ())]
         largest = max(worker["memory_full_info"].uss for worker in workers)
         heap = runtime.totalMemory() - runtime.freeMemory()
