@@ -61,7 +61,7 @@ class Occupied:
 
     def __add__(self, other: "Occupied") -> "Occupied":
         width = same_width(self.width, other.width, self.name)
-        # Not `union1d`, which hashes what is already in order and takes twenty times as long.
+        # Not `union1d`, which is slow to hash what is already in order.
         both = np.sort(np.concatenate([self.columns, other.columns]), kind="stable")
         columns = both[np.diff(both, prepend=-1) > 0]
         merged = Moments.zeros(len(columns))

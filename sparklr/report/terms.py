@@ -1,10 +1,12 @@
 """Choosing the few coefficients to show, from what may be millions.
 
-No Python value is handed to Arrow here: Arrow would import pandas to look at it, which doubles the time of `show`.
+No Python value is handed to Arrow here: Arrow would import pandas to look at it, and `show` would wait for that.
 """
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from sparklr.features.terms import INTERCEPT
 
 
 def largest(coefficients: pa.Table, most: int) -> pa.Table:
@@ -12,14 +14,17 @@ def largest(coefficients: pa.Table, most: int) -> pa.Table:
 
     An intercept has no deviation. The intercepts lead the list, unless they would crowd it.
     """
-    is_intercept = pc.match_like(coefficients["term"], "(intercept)")
-    leading = coefficients.filter(is_intercept)
-    if 0 < len(leading) <= most // 4:
-        rest = coefficients.filter(pc.invert(is_intercept))
-        return pa.concat_tables([leading, largest(rest, most - len(leading))])
+    leading = coefficients.filter(_is_intercept(coefficients))
     effect = pc.abs(pc.multiply(coefficients["estimate"], coefficients["scale"]))
     # Nulls go last, where older Arrows would drop them.
-    return coefficients.take(pc.top_k_unstable(pc.coalesce(effect, pc.negate(coefficients["scale"])), most))
+    top = coefficients.take(pc.top_k_unstable(pc.coalesce(effect, pc.negate(coefficients["scale"])), most))
+    if not 0 < len(leading) <= most // 4:
+        return top
+    return pa.concat_tables([leading, top.filter(pc.invert(_is_intercept(top)))]).slice(0, most)
+
+
+def _is_intercept(coefficients: pa.Table) -> pa.ChunkedArray:
+    return pc.match_like(coefficients["term"], INTERCEPT)
 
 
 def has_errors(coefficients: pa.Table) -> bool:
