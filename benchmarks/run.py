@@ -34,9 +34,9 @@ def timed(side: Callable[[], Answer]) -> tuple[list[float], Answer]:
     seconds: list[float] = []
     while len(seconds) < REPEATS and sum(seconds) < PATIENCE:
         start = time.perf_counter()
-        answer = side()
+        loss_gradient_hessian = side()
         seconds.append(time.perf_counter() - start)
-    return seconds, answer
+    return seconds, loss_gradient_hessian
 
 
 def timed_in_turns(sides: Sides) -> dict[str, tuple[list[float], Answer]]:
@@ -45,8 +45,8 @@ def timed_in_turns(sides: Sides) -> dict[str, tuple[list[float], Answer]]:
     for turn in range(TURNS):
         for name in sorted(sides, reverse=turn % 2 == 0):
             start = time.perf_counter()
-            answer = sides[name]()
-            timings[name] = [*timings[name][0], time.perf_counter() - start], answer
+            loss_gradient_hessian = sides[name]()
+            timings[name] = [*timings[name][0], time.perf_counter() - start], loss_gradient_hessian
     return timings
 
 
@@ -58,16 +58,16 @@ def measure(spark: SparkSession, row: Row, only: str | None) -> dict[str, Any]:
     with row.sides(spark, row) as sides:
         chosen = {name: side for name, side in sides.items() if only in (None, name)}
         timings = timed_in_turns(chosen) if row.in_turns else {name: timed(side) for name, side in chosen.items()}
-    for name, (seconds, answer) in timings.items():
+    for name, (seconds, loss_gradient_hessian) in timings.items():
         figure = (
-            answer.figure
-            if answer.coef is None
-            else objective(path, answer.coef, row.reg, row.l1_ratio, row.one_vs_rest)
+            loss_gradient_hessian.figure
+            if loss_gradient_hessian.coef is None
+            else objective(path, loss_gradient_hessian.coef, row.reg, row.l1_ratio, row.one_vs_rest)
         )
         measured[name] = {
             "seconds": statistics.median(seconds),
             "runs": len(seconds),
-            "passes": answer.passes,
+            "passes": loss_gradient_hessian.passes,
             "objective": figure,
         }
     if row.sides is against_all and only is None:

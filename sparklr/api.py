@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from sparklr.data.classes import Label
 from sparklr.errors import InputError
-from sparklr.features.classes import Label
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
 from sparklr.model.local import predict_proba
 from sparklr.model.result import FitResult
 from sparklr.settings.applying import EvaluateSettings, ExportSettings
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 class Model:
     """A trained model: its encoder, its coefficients, and what the fit found."""
 
-    def __init__(self, fitted: Fitted, version: int | None = None) -> None:
+    def __init__(self, fitted: FittedModel, version: int | None = None) -> None:
         self.fitted = fitted
         self.version = version  # in the store that it was loaded from
 

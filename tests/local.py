@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.api import Model
-from sparklr.features.layout import Category, Hashed, Layout, Number, Trials, Vector
-from sparklr.features.packing import pack
-from sparklr.model.fitted import Recipe
+from sparklr.data.packing import pack
+from sparklr.data.spec import Category, Hashed, ModelSpec, Number, Trials, Vector
+from sparklr.glm.fit import checkpoints_for, fit_dataset
+from sparklr.model.fitted import ReadSpec
 from sparklr.settings.training import FitSettings
 from sparklr.workflows.data.loading import prepare, surveyed
-from sparklr.workflows.fit.fitting import checkpoints_for, fit_loaded
 
 EXACT_SOLVERS = ["auto", "newton", "gd", "lbfgs"]
 T = {"x": [0.0] * 4 + [1.0] * 4, "label": [1, 0, 0, 0, 1, 1, 1, 0]}
@@ -41,22 +41,22 @@ def load(data, settings, partitions=1, features=None):
     features += [Hashed(settings.hash, settings.hash_bits)] * bool(settings.hash)
     trials = settings.trials and Trials(settings.trials, bool((table[settings.label].to_numpy() % 1 > 0).any()))
     roles = settings.label, settings.weight, settings.offset
-    layout = Layout(tuple(features), *roles, None, settings.missing, settings.tuned, trials=trials)
+    spec = ModelSpec(tuple(features), *roles, None, settings.missing, settings.tuned, trials=trials)
     size = -(-len(table) // partitions) or 1
-    blocks = Partitions([list(pack(table.slice(i * size, size).to_batches(), layout)) for i in range(partitions)])
+    blocks = Partitions([list(pack(table.slice(i * size, size).to_batches(), spec)) for i in range(partitions)])
     kind = str(table[settings.label].type)
-    recipe = Recipe(settings.label, settings.weight, None, settings.negative_rate, {}, trials=trials)
-    loaded = prepare(blocks, layout, surveyed(blocks, layout, settings), settings, _SQL_TYPES.get(kind, kind), recipe)
-    loaded.fingerprint = sum(block.digest for part in blocks.partitions for block in part) % 2**64
-    loaded.on_driver = partitions == 1
-    return loaded
+    read_spec = ReadSpec(settings.label, settings.weight, None, settings.negative_rate, {}, trials=trials)
+    dataset = prepare(blocks, spec, surveyed(blocks, spec, settings), settings, _SQL_TYPES.get(kind, kind), read_spec)
+    dataset.fingerprint = sum(block.digest for part in blocks.partitions for block in part) % 2**64
+    dataset.on_driver = partitions == 1
+    return dataset
 
 
 def fit(data, partitions=1, features=None, warm_start=None, checkpoints=None, **values):
     settings = FitSettings.of(values)
-    loaded = load(data, settings, partitions, features)
-    folder = checkpoints and checkpoints_for(checkpoints, loaded, settings)
-    return Model(fit_loaded(loaded, settings, warm_start and warm_start.fitted.scorer, folder))
+    dataset = load(data, settings, partitions, features)
+    folder = checkpoints and checkpoints_for(checkpoints, dataset, settings)
+    return Model(fit_dataset(dataset, settings, warm_start and warm_start.fitted.scorer, folder))
 
 
 def _feature(field):

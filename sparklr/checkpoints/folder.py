@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sparklr.backports import PAGE_CHECKS, PAGE_CHECKSUMS
-from sparklr.solvers.run import Run
+from sparklr.solvers.run import SolverRun
 from sparklr.storage.location import Location, StorageError
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Checkpoints:
         self._saved: dict[str, list[int]] = {}
         self._cost, self._saved_at = 0.0, 0.0
 
-    def restore(self, stage: str, runs: Sequence[Run]) -> int | None:
+    def restore(self, stage: str, runs: Sequence[SolverRun]) -> int | None:
         """Put the runs where the newest whole checkpoint of ``stage`` left them, and return its iteration."""
         found = [int(number) for key, name, number in self._listing() if (key, name) == (self._fingerprint[:16], stage)]
         self._saved[stage] = sorted(found)
@@ -50,7 +50,7 @@ class Checkpoints:
                 return iteration
         return None
 
-    def save(self, stage: str, runs: Sequence[Run], force: bool = False) -> None:
+    def save(self, stage: str, runs: Sequence[SolverRun], force: bool = False) -> None:
         saved, iteration = self._saved.setdefault(stage, []), max(run.iteration for run in runs)
         started = time.perf_counter()
         due = force or len(saved) < 2 or self._cost <= _TIME_SHARE * (started - self._saved_at)
@@ -81,7 +81,7 @@ class Checkpoints:
     def _file(self, stage: str, iteration: int) -> Location:
         return self.folder / f"{self._fingerprint[:16]}-{stage}-{iteration:08d}.parquet"
 
-    def _encoded(self, runs: Sequence[Run]) -> pa.Buffer:
+    def _encoded(self, runs: Sequence[SolverRun]) -> pa.Buffer:
         state = {
             "format": FORMAT,
             "fingerprint": self._fingerprint,
@@ -94,7 +94,7 @@ class Checkpoints:
         pq.write_table(table, sink, compression="none", use_dictionary=False, **PAGE_CHECKSUMS)
         return sink.getvalue()
 
-    def _read(self, file: Location, runs: Sequence[Run]) -> None:
+    def _read(self, file: Location, runs: Sequence[SolverRun]) -> None:
         table = pq.ParquetFile(pa.BufferReader(file.read_bytes()), **PAGE_CHECKS).read()
         state, weights = json.loads(table.schema.metadata[b"sparklr"]), table["weight"].to_numpy()
         sizes = [len(run.point) for run in runs]

@@ -18,5 +18,5 @@ def command(settings: _Settings) -> Reply:
     origin, output = provenance(version), str(locate(settings.output))
     export(fitted, settings)
     scorer = fitted.scorer
-    record = {"to": settings.to, "output": output, "columns": scorer.layout.columns, "classes": scorer.classes.values}
+    record = {"to": settings.to, "output": output, "columns": scorer.spec.columns, "classes": scorer.classes.values}
     return Reply(f"Exported the model to {output}", record | origin)

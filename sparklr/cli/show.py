@@ -1,5 +1,5 @@
 from sparklr.cli.options import Reply, command_for
-from sparklr.model.envelope import results
+from sparklr.model.io import results
 from sparklr.report.text import summary
 from sparklr.settings.base import setting
 from sparklr.settings.reading import ModelChoice

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.backports import parquet_writer
+from sparklr.data.spec import Hashed
 from sparklr.errors import InputError
 from sparklr.export.sql import by_position
-from sparklr.features.layout import Hashed
-from sparklr.features.terms import CategoryTerms, NumberTerms, Terms, VectorTerms
 from sparklr.model.scorer import Scorer
+from sparklr.terms.base import CategoryTerms, NumberTerms, Terms, VectorTerms
 
 DATA_FILE = "data/part-00000-sparklr.parquet"
 METADATA_FILE = "metadata/part-00000"
@@ -112,7 +112,7 @@ def _metadata(scorer: Scorer) -> bytes:
         # MLlib predicts the positive class above its threshold, and sparklr at it too.
         params = {"family": "binomial", "threshold": math.nextafter(scorer.cutoff, 0)}
     record = {
-        "sparklr": {"format": 1, "columns": scorer.layout.columns, "classes": scorer.classes.values},
+        "sparklr": {"format": 1, "columns": scorer.spec.columns, "classes": scorer.classes.values},
         "class": "org.apache.spark.ml.classification.LogisticRegressionModel",
         "timestamp": int(time.time() * 1000),
         "sparkVersion": "3.5.0",

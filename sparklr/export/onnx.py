@@ -9,15 +9,15 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from sparklr import __version__
+from sparklr.data.arrays import MISSING
+from sparklr.data.spec import Hashed
 from sparklr.errors import InputError, listing
 from sparklr.export.spellings import spellings, with_no_break_spaces
 from sparklr.export.sql import by_position
-from sparklr.features.arrays import MISSING
-from sparklr.features.layout import Hashed
-from sparklr.features.terms import CategoryTerms, NumberTerms, VectorTerms
 from sparklr.model.column_types import ColumnType
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
 from sparklr.model.scorer import Scorer
+from sparklr.terms.base import CategoryTerms, NumberTerms, VectorTerms
 
 MARK = b"\x12\x07sparklr"  # the producer's name, as it is serialised at the start of the file
 _ML = "ai.onnx.ml"
@@ -68,16 +68,16 @@ class _Graph:
         return name
 
 
-def model(fitted: Fitted) -> ModelProto:
+def model(fitted: FittedModel) -> ModelProto:
     scorer = fitted.scorer
-    _check(scorer, fitted.recipe.kinds)
-    graph = _Graph(scorer.layout.columns)
-    _outcome(graph, scorer, _margin(graph, scorer, fitted.recipe.kinds))
+    _check(scorer, fitted.read_spec.kinds)
+    graph = _Graph(scorer.spec.columns)
+    _outcome(graph, scorer, _margin(graph, scorer, fitted.read_spec.kinds))
     outputs = [
         helper.make_tensor_value_info("prediction", TensorProto.INT64, ["rows"]),
         helper.make_tensor_value_info("probability", TensorProto.DOUBLE, ["rows", len(scorer.classes)]),
     ]
-    inputs = [graph.inputs[name] for name in scorer.layout.columns]
+    inputs = [graph.inputs[name] for name in scorer.spec.columns]
     built = helper.make_model(
         helper.make_graph(graph.nodes, "logistic regression", inputs, outputs, graph.constants),
         opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
@@ -96,13 +96,13 @@ def _check(scorer: Scorer, kinds: Mapping[str, str]) -> None:
                 f"ONNX cannot express this model: some levels of {name!r} are too large to be told apart as doubles. "
                 "Train with that column as text."
             )
-    for feature in scorer.layout.vectors:
+    for feature in scorer.spec.vectors:
         if isinstance(feature, Hashed):
             raise InputError(
                 f"ONNX cannot express this model: it has no operator that hashes {listing(feature.columns)} as "
                 "sparklr does. Train without `hash`, or score with sparklr."
             )
-    if taken := [name for name in scorer.layout.columns if name in (*_OUTPUTS, "")]:
+    if taken := [name for name in scorer.spec.columns if name in (*_OUTPUTS, "")]:
         raise InputError(f"ONNX cannot express this model: no input can be named {listing(taken)}. Rename it.")
 
 

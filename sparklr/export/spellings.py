@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import permutations, product
 
-from sparklr.features.spelling import NO_BREAK_SPACES, canonical
+from sparklr.data.spelling import NO_BREAK_SPACES, canonical
 
 # These are the only characters beyond ASCII that are equivalent to ones within it.
 ASCII_TWINS = {"\u212a": "K", "\u037e": ";", "\u1fef": "`"}

@@ -6,16 +6,16 @@ from itertools import product
 
 import numpy as np
 
+from sparklr.data.arrays import CROSS, MISSING
+from sparklr.data.spec import Hashed
+from sparklr.data.spelling import NO_BREAK_SPACES
 from sparklr.errors import InputError, listing
 from sparklr.export.spellings import ASCII_TWINS, all_spellings, spellings, usual_spellings
 from sparklr.export.sql_text import NAN, array, column, double, labels, let, string, total
-from sparklr.features.arrays import CROSS, MISSING
-from sparklr.features.layout import Hashed
-from sparklr.features.spelling import NO_BREAK_SPACES
-from sparklr.features.terms import CategoryTerms, NumberTerms, VectorTerms
 from sparklr.model.column_types import OF_KIND, SQL_NAMES, ColumnType, accepted_types
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
 from sparklr.model.scorer import Scorer
+from sparklr.terms.base import CategoryTerms, NumberTerms, VectorTerms
 
 MARK = "/* sparklr model, format 1 */"
 MAX_COEFFICIENTS = 200_000
@@ -23,10 +23,10 @@ MAX_COEFFICIENTS = 200_000
 _FULLY_SPELLED = 1_000
 
 
-def expression(fitted: Fitted) -> str:
+def expression(fitted: FittedModel) -> str:
     """One expression over the raw columns, whose value is a struct of prediction and probability."""
     scorer = fitted.scorer
-    for feature in scorer.layout.vectors:
+    for feature in scorer.spec.vectors:
         if isinstance(feature, Hashed):
             raise InputError(
                 f"SQL cannot express this model: it has no function that hashes {listing(feature.columns)} as "
@@ -38,19 +38,19 @@ def expression(fitted: Fitted) -> str:
             f"SQL cannot express this model: Spark could not plan its {count:,} coefficients; the limit is "
             f"{MAX_COEFFICIENTS:,}. Export it to onnx, or score with sparklr."
         )
-    encoded = encode(scorer, fitted.recipe.kinds, column, "row_.")
+    encoded = encode(scorer, fitted.read_spec.kinds, column, "row_.")
     fields = ",\n".join(f"'{name}', {value}" for name, value in encoded.values.items())
     scored = let("margin_", encoded.margin, "\n" + outcome(scorer, "margin_"))
     row = f"case\n{_type_checks(fitted)}else named_struct(\n{fields}\n) end"
     return MARK + "\n" + let("row_", row, "\n" + scored) + "\n"
 
 
-def _type_checks(fitted: Fitted) -> str:
+def _type_checks(fitted: FittedModel) -> str:
     """Return branches that fail on a column of the wrong type. Spark decides them once, when it plans the query."""
     branches = []
     for name, accepted in accepted_types(fitted).items():
         # A level is spelled by its kind in training, so a column cannot be of another here.
-        types = accepted & OF_KIND[fitted.recipe.kinds.get(name, "numeric")]
+        types = accepted & OF_KIND[fitted.read_spec.kinds.get(name, "numeric")]
         words = [word for kind in sorted(types) for word in SQL_NAMES[kind]]
         pattern = f"^({'|'.join([*words, *SQL_NAMES[ColumnType.NULL]])})(?![a-z])"
         complaint = string(f"Column {name} should be as in training: {', '.join(words)}.")

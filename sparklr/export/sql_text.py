@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
+from sparklr.data.classes import Classes
 from sparklr.errors import InputError
-from sparklr.features.classes import Classes
 
 NAN = "double('NaN')"
 

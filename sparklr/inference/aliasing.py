@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sparklr.maths.basis import Basis, Differentiator, residuals
-from sparklr.maths.coordinates import Coordinates
-from sparklr.maths.losses import Sigmoid
-from sparklr.maths.moments import ColumnStats
-from sparklr.maths.objective import Objective, gram_matrix
-from sparklr.maths.penalty import Penalty
-from sparklr.maths.quadratic import root_if_independent
-from sparklr.maths.rows import Aggregator
-from sparklr.maths.scales import RobustScales
+from sparklr.data.aggregator import Aggregator
+from sparklr.families.losses import Sigmoid
+from sparklr.linalg.moments import ColumnStats
+from sparklr.linalg.scales import RobustScales
+from sparklr.objective.basis import Basis, Differentiator, residuals
+from sparklr.objective.coordinates import Coordinates
+from sparklr.objective.function import Objective, gram_matrix
+from sparklr.objective.penalty import Penalty
+from sparklr.objective.quadratic import root_if_independent
 
 _CLEARLY_INDEPENDENT = 1e-9
 # An entry of a null vector is rounding if it is under this share of what the rows can resolve.

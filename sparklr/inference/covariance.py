@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from sparklr.data.aggregator import Mapped
+from sparklr.data.rows import Rows
 from sparklr.inference.optimum import Optimum, moved_by
-from sparklr.maths.objective import Objective
-from sparklr.maths.passes import Order
-from sparklr.maths.quadratic import cholesky_damped
-from sparklr.maths.rows import Mapped, Rows
+from sparklr.objective.function import Objective
+from sparklr.objective.kernel import Derivatives
+from sparklr.objective.quadratic import cholesky_damped
 
 
 def standard_errors(optimum: Optimum, sandwich: bool) -> np.ndarray:
@@ -20,7 +21,7 @@ def standard_errors(optimum: Optimum, sandwich: bool) -> np.ndarray:
     errors allow for overdispersion.
     """
     newton, coordinates = optimum.newton, optimum.objective.coordinates
-    at, root = newton.here, newton.root
+    at, root = newton.current, newton.root
     if newton.constrained.any():
         at, root = newton.differentiator.conditioned(at, np.zeros(len(at.basis), bool))
     if root is None:
@@ -28,7 +29,11 @@ def standard_errors(optimum: Optimum, sandwich: bool) -> np.ndarray:
     live = np.flatnonzero(~at.null)
     if sandwich and len(live):
         rows = Mapped(newton.differentiator.data, partial(_by_table_row, optimum.objective, at.point))
-        products = replace(newton.differentiator, data=rows, order=Order.SCORE_PRODUCTS).at(at.point, at.basis).hessian
+        products = (
+            replace(newton.differentiator, data=rows, derivatives=Derivatives.SCORE_PRODUCTS)
+            .at(at.point, at.basis)
+            .hessian
+        )
         root = cholesky_damped(root @ products[np.ix_(live, live)] @ root.T).T @ root
     amounts = np.zeros((len(root), len(at.basis)))
     amounts[:, live] = root / np.sqrt(at.weight)

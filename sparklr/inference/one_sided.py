@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sparklr.data.aggregator import Aggregator
+from sparklr.data.rows import Rows
+from sparklr.families.losses import Loss, Sigmoid
 from sparklr.inference.aliasing import NullSpace
-from sparklr.maths.coordinates import Coordinates
-from sparklr.maths.design import Design
-from sparklr.maths.limit import Limit
-from sparklr.maths.losses import Loss, Sigmoid
-from sparklr.maths.moments import ColumnStats
-from sparklr.maths.parts import Dense, Part, Sparse, with_values
-from sparklr.maths.rows import Aggregator, Rows
+from sparklr.linalg.column_blocks import ColumnBlock, Dense, Sparse, with_values
+from sparklr.linalg.design import Design
+from sparklr.linalg.moments import ColumnStats
+from sparklr.objective.coordinates import Coordinates
+from sparklr.objective.limit import Limit
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _count_signs(blocks: Iterable[Rows], n_classes: int, watched: np.ndarray) ->
     return counts
 
 
-def _marks(part: Part, side: np.ufunc, watched: np.ndarray) -> tuple[Part, ...]:
+def _marks(part: ColumnBlock, side: np.ufunc, watched: np.ndarray) -> tuple[ColumnBlock, ...]:
     """Ones where the part's values lie on that side of zero."""
     if isinstance(part, Dense):
         chosen = watched[part.columns]

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sparklr.data.aggregator import Aggregator
 from sparklr.inference.aliasing import NullSpace, null_space
 from sparklr.inference.separation import seek_proof
-from sparklr.maths.basis import Basis, Differentiator
-from sparklr.maths.limit import Limit
-from sparklr.maths.objective import Objective
-from sparklr.maths.passes import answer
-from sparklr.maths.rows import Aggregator
-from sparklr.maths.scales import RobustScales
+from sparklr.linalg.scales import RobustScales
+from sparklr.objective.basis import Basis, Differentiator
+from sparklr.objective.function import Objective
+from sparklr.objective.kernel import loss_gradient_hessian
+from sparklr.objective.limit import Limit
 from sparklr.solvers.run import Stop
 from sparklr.solvers.safeguarded import SafeguardedNewton
 
@@ -67,7 +67,7 @@ def find_optima(
         each.query(start.point, basis) for each, start, basis in zip(differentiators, starts, bases, strict=True)
     ]
     shift, nbytes = starts[0].objective.coordinates.shift, sum(query.result_bytes for query in queries)
-    partials = data.aggregate(answer, queries, shift, nbytes=nbytes).each
+    partials = data.aggregate(loss_gradient_hessian, queries, shift, nbytes=nbytes).each
     optima = []
     for differentiator, start, basis, sums in zip(differentiators, starts, bases, partials, strict=True):
         first, rms = differentiator.from_sums(start.point, basis, sums), start.objective.coordinates.pick(column_rms)
@@ -86,7 +86,7 @@ def _finish(newton: SafeguardedNewton, null: NullSpace, scales: Callable[[], Rob
     null_is_whole = objective.limit is None  # counting may have missed directions in which its limit is flat
     fruitless = 0
     while (stop := newton.advance()) is not Stop.STALLED:
-        point, flat = newton.point, int(newton.here.null.sum())
+        point, flat = newton.point, int(newton.current.null.sum())
         if stop is Stop.CONVERGED and not flat:
             break
         candidates = np.flatnonzero(unpenalised & (penalty.lower < point) & (point < penalty.upper))
@@ -101,7 +101,7 @@ def _finish(newton: SafeguardedNewton, null: NullSpace, scales: Callable[[], Rob
                 stop = Stop.STALLED
             if proof.direction is None:
                 # Directions may be flat because their rows are fitted to the last digit, but for no other reason.
-                unexplained = np.sum(newton.here.null & np.isin(newton.here.basis.pivots, unpinned)) > proof.flat
+                unexplained = np.sum(newton.current.null & np.isin(newton.current.basis.pivots, unpinned)) > proof.flat
                 stop = Stop.STALLED if unexplained else stop
                 break
             objective = replace(objective, limit=Limit((*(objective.limit or Limit()).directions, proof.direction)))

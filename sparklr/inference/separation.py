@@ -10,13 +10,14 @@ from functools import partial
 
 import numpy as np
 
+from sparklr.data.aggregator import Aggregator, InMemory, Mapped
+from sparklr.data.rows import Rows
+from sparklr.families.losses import Loss
 from sparklr.inference.aliasing import NullSpace, null_space
-from sparklr.maths.basis import Basis, Differentiator
-from sparklr.maths.limit import Limit, effect
-from sparklr.maths.losses import Loss
-from sparklr.maths.objective import Objective
-from sparklr.maths.rows import Aggregator, InMemory, Mapped, Rows
-from sparklr.maths.scales import RobustScales
+from sparklr.linalg.scales import RobustScales
+from sparklr.objective.basis import Basis, Differentiator
+from sparklr.objective.function import Objective
+from sparklr.objective.limit import Limit, effect
 from sparklr.solvers.safeguarded import SafeguardedNewton
 
 _ATTEMPTS = 6
@@ -103,7 +104,7 @@ def with_finite_values(
         while newton.advance() is None:
             pass
         point = newton.point
-        if newton.here.loss <= allowed:
+        if newton.current.loss <= allowed:
             break
     return point, float(kept)
 

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
-from sparklr.features.arrays import MISSING
-from sparklr.features.block import Block
-from sparklr.features.layout import Category, Feature, Layout, Number, Split
-from sparklr.features.packing import positions, within
-from sparklr.features.survey import Census
+from sparklr.data.arrays import MISSING
+from sparklr.data.block import Block
+from sparklr.data.packing import positions, within
+from sparklr.data.spec import Category, Feature, ModelSpec, Number, Split
+from sparklr.data.statistics import RowCounts
 from sparklr.lifecycle.sampling import cases_of
 from sparklr.metrics.sums import MetricSums, Scored, tally
 from sparklr.model.scorer import Scorer
@@ -23,7 +23,7 @@ from sparklr.model.segments import merged_by_segment
 class Trial:
     """The rows and weights on which models are judged: the layout's holdout, less what the champion trained on."""
 
-    layout: Layout  # the challenger's, with whatever more the champion needs
+    spec: ModelSpec  # the challenger's, with whatever more the champion needs
     class_weight: dict[str, float]
     sampling_weights: bool = False  # otherwise a row's weight is a frequency
     champion_split: Split | None = None
@@ -31,26 +31,26 @@ class Trial:
     def against(self, champion: Scorer, split: Split) -> "Trial":
         """The champion's offset and split column ride along as features, where they differ from the challenger's."""
         needed: list[Feature] = list(champion.encoder.features)
-        if champion.offset not in (None, self.layout.offset):
+        if champion.offset not in (None, self.spec.offset):
             needed.append(Number((str(champion.offset),)))
         if not self._placed_alike(split):
             needed.append(_carrier(split))
-        layout = replace(self.layout, features=tuple(dict.fromkeys([*self.layout.features, *needed])))
-        return replace(self, layout=layout, champion_split=split)
+        spec = replace(self.spec, features=tuple(dict.fromkeys([*self.spec.features, *needed])))
+        return replace(self, spec=spec, champion_split=split)
 
     def fair_rows(self, block: Block) -> np.ndarray:
         split, position = self.champion_split, block.position
         if split is None:
             return np.ones(block.n_rows, bool)
         if not self._placed_alike(split):
-            coded = block.categories[self.layout.categories.index(_carrier(split))]
+            coded = block.categories[self.spec.categories.index(_carrier(split))]
             position = positions(pc.if_else(pc.equal(coded.levels, MISSING), None, coded.levels), split)[coded.codes]
         assert position is not None
         return ~within(position, split.train)
 
     def as_seen_by(self, scorer: Scorer, block: Block) -> Block:
         """The block as it would have been packed for that model alone."""
-        packed, wanted = self.layout, scorer.layout
+        packed, wanted = self.spec, scorer.spec
         place = {feature: index for index, feature in enumerate(packed.numbers)}
         numbers = [place[feature] for feature in wanted.numbers]
         offset = block.offset if wanted.offset == packed.offset else None
@@ -59,14 +59,14 @@ class Trial:
         return Block(
             block.n_rows,
             block.numbers[:, numbers],
-            block.gaps[numbers],
+            block.n_missing[numbers],
             [block.categories[packed.categories.index(feature)] for feature in wanted.categories],
             [block.vectors[packed.vectors.index(feature)] for feature in wanted.vectors],
             offset,
         )
 
     def _placed_alike(self, split: Split) -> bool:
-        own = self.layout.split
+        own = self.spec.split
         return own is not None and (own.column, own.by) == (split.column, split.by)
 
 
@@ -148,7 +148,7 @@ def _scored(block: Block, fair: np.ndarray, trial: Trial, scorer: Scorer) -> Sco
     own = trial.as_seen_by(scorer, block)
     if own.offset is not None:
         own.flag(str(scorer.offset), "missing offsets", np.isnan(own.offset))
-    Census(faults=block.faults + own.faults).refuse_faults()
+    RowCounts(faults=block.faults + own.faults).refuse_faults()
     label = scorer.classes.indices(block.label)
     class_weight = np.array([trial.class_weight[text] for text in scorer.classes.texts])
     weight = class_weight[label] * (1 if block.sample_weight is None else block.sample_weight)

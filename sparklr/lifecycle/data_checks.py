@@ -23,7 +23,7 @@ from sparklr.lifecycle.profile import History, Profile
 from sparklr.lifecycle.segments import harmed_segments
 from sparklr.lifecycle.summaries import strength_of
 from sparklr.lifecycle.volume import volume_faults
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
 
 _MOST_TOLD = 5
 _SEPARATED_AUC, _MODEL_JUMP = 0.999, 0.6
@@ -37,9 +37,9 @@ _SOUND = {
 }
 
 
-def comparable_history(champion: Fitted, profile: Profile | None, challenger: Fitted) -> History | None:
+def comparable_history(champion: FittedModel, profile: Profile | None, challenger: FittedModel) -> History | None:
     """The champion's, if its periods count the same things as the challenger's."""
-    history, old, new = profile.history if profile else None, champion.recipe.split, challenger.recipe.split
+    history, old, new = profile.history if profile else None, champion.read_spec.split, challenger.read_spec.split
     if history is None or old is None or new is None or history.period_length != Clock.of(new).length:
         return None
     return history if (new.by == "id" or old.column == new.column) and same_outcome(champion, challenger) else None
@@ -48,7 +48,7 @@ def comparable_history(champion: Fitted, profile: Profile | None, challenger: Fi
 @dataclass(frozen=True)
 class DataChecks:
     now: Evidence
-    champion: Fitted | None = None
+    champion: FittedModel | None = None
     profile: Profile | None = None
     class_weight: ClassWeight | None = None  # the champion's, if it is known
 
@@ -57,7 +57,7 @@ class DataChecks:
         faults = [*self._features(), *self._counts(), *self._meaning(), *self._segments(segments)]
         if not any(fault.check == "leak" for fault in faults):
             faults += self._joint_leak()
-        unused = {"meaning": self.champion is None, "segment": self.now.plan.layout.segment is None}
+        unused = {"meaning": self.champion is None, "segment": self.now.plan.spec.segment is None}
         return [
             self._check(name, [one for one in faults if one.check == name]) for name in _SOUND if not unused.get(name)
         ]
@@ -150,7 +150,7 @@ class DataChecks:
         same_features = (
             bool(told)
             and champion is not None
-            and champion.scorer.layout.feature_columns == fitted.scorer.layout.feature_columns
+            and champion.scorer.spec.feature_columns == fitted.scorer.spec.feature_columns
         )
         limit = max(_MODEL_JUMP, 7 / math.sqrt(rarest)) * (1 + before / 2) + self.now.unrest
         jumped = same_features and strength_of(holdout.auc) - before > limit
@@ -180,12 +180,12 @@ class DataChecks:
     def _seen_segments(self) -> dict[str, Series]:
         return (
             self.now.earlier.segments
-            if self.now.earlier and self.now.earlier.segment == self.now.plan.layout.segment
+            if self.now.earlier and self.now.earlier.segment == self.now.plan.spec.segment
             else {}
         )
 
     def _segments(self, compared: dict[str, Paired]) -> Iterator[Fault]:
-        if self.now.plan.layout.segment is not None:
+        if self.now.plan.spec.segment is not None:
             seen, whole_seen = self._seen_segments, _labels(self.now.earlier.periods if self.now.earlier else {})
             yield from segment_faults(
                 self.now.segments,

@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparklr.data.arrays import MISSING
+from sparklr.data.statistics import Levels
 from sparklr.errors import listing
-from sparklr.features.arrays import MISSING
-from sparklr.features.survey import Levels
-from sparklr.features.terms import CategoryTerms, VectorTerms
 from sparklr.lifecycle.feature_history import FeatureHistory
 from sparklr.lifecycle.meaning import meaning_changes
 from sparklr.lifecycle.profile import Profile, level_shares, number_shares
 from sparklr.lifecycle.sampling import Sample, position_names
 from sparklr.metrics.summary import Metrics
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
 from sparklr.model.result import Label
+from sparklr.terms.base import CategoryTerms, VectorTerms
 
 # A change is warned of when it is this large, and also beyond what sampling alone would give.
 _PSI = 0.2
@@ -81,7 +81,7 @@ class Drift:
 
 
 def drift(
-    champion: Fitted, before: Profile, challenger: Fitted, own: Profile, now: Sample, judged: Metrics | None
+    champion: FittedModel, before: Profile, challenger: FittedModel, own: Profile, now: Sample, judged: Metrics | None
 ) -> Drift:
     """``own`` is the challenger's profile, ``now`` a sample of the holdout, and ``judged`` the champion's metrics."""
     changes = [*_table_changes(before.schema, own.schema), *_model_changes(champion, challenger)]
@@ -105,7 +105,7 @@ def stability_index(before: np.ndarray, now: np.ndarray, n_rows: int) -> float:
 
 
 def _features(
-    champion: Fitted, before: Profile, own: Profile, now: Sample
+    champion: FittedModel, before: Profile, own: Profile, now: Sample
 ) -> Iterator[tuple[FeatureDrift, list[Alert]]]:
     n_rows, known = min(before.n_rows, round(now.effective_rows)), known_levels(champion)
     numbers = dict(zip(now.names, now.numbers, strict=True))
@@ -144,7 +144,7 @@ def _ordinary(usual: FeatureHistory | None, latest: FeatureHistory | None, n_lev
     return kinds
 
 
-def known_levels(fitted: Fitted) -> dict[str, pa.Array]:
+def known_levels(fitted: FittedModel) -> dict[str, pa.Array]:
     """For each category of a sample, the levels that the model has a coefficient for."""
     encoder = fitted.scorer.encoder
     known = {terms.feature.name: pa.array([*terms.levels, MISSING]) for _, terms in encoder.placed(CategoryTerms)}
@@ -239,9 +239,9 @@ def _table_changes(before: dict[str, str], now: dict[str, str]) -> Iterator[str]
         yield f"Column {name!r} was {before[name]}, and is now {now[name]}."
 
 
-def _model_changes(champion: Fitted, challenger: Fitted) -> Iterator[str]:
+def _model_changes(champion: FittedModel, challenger: FittedModel) -> Iterator[str]:
     yield from meaning_changes(champion, challenger, None, {})
-    old, new = (fitted.scorer.layout.feature_columns for fitted in (champion, challenger))
+    old, new = (fitted.scorer.spec.feature_columns for fitted in (champion, challenger))
     if added := [name for name in new if name not in old]:
         yield f"The challenger has new features: {listing(added)}."
     if dropped := [name for name in old if name not in new]:

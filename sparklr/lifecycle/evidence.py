@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from sparklr.features.arrays import MISSING
-from sparklr.features.layout import Hashed
-from sparklr.features.terms import VectorTerms
+from sparklr.data.arrays import MISSING
+from sparklr.data.spec import Hashed
 from sparklr.lifecycle.drift import is_known, known_levels
 from sparklr.lifecycle.feature_checks import regimes_of
 from sparklr.lifecycle.feature_history import FeatureHistory, following_time, turnover
@@ -20,7 +19,8 @@ from sparklr.lifecycle.sampling import Sample, position_names
 from sparklr.lifecycle.summaries import Summary, stretches, summarise_features
 from sparklr.lifecycle.unrest import unrest_of
 from sparklr.lifecycle.volume import idle_shares
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
+from sparklr.terms.base import VectorTerms
 
 # Stretches with fewer rows than this, or more unrest, are also judged together.
 _AMPLE_ROWS, _RESTLESS = 1000, 0.15
@@ -29,7 +29,7 @@ _TELLING = 5.0  # standard errors
 
 @dataclass(frozen=True)
 class Evidence:
-    fitted: Fitted
+    fitted: FittedModel
     plan: Plan
     observed: Observed
     schema: dict[str, str]
@@ -116,7 +116,7 @@ class Evidence:
                 return True
         return False
 
-    def known_shares(self, name: str, fitted: Fitted, known: dict[str, pa.Array]) -> list[float]:
+    def known_shares(self, name: str, fitted: FittedModel, known: dict[str, pa.Array]) -> list[float]:
         """Per stretch, the share of rows whose level that model knows, beyond those that hashing makes look known."""
         hashed = [terms for _, terms in fitted.scorer.encoder.placed(VectorTerms) if isinstance(terms.feature, Hashed)]
         by_chance = sum(terms.size / terms.width for terms in hashed if name in position_names(terms.feature))
@@ -134,7 +134,7 @@ class Evidence:
 
     def profile(self, unproven: Iterable[str]) -> Profile:
         """``unproven`` names the checks that failed or had no history, which serving this model would overrule."""
-        periods, segments, segment, earlier = self.periods, self.segments, self.plan.layout.segment, self.earlier
+        periods, segments, segment, earlier = self.periods, self.segments, self.plan.spec.segment, self.earlier
         accepted = (earlier.accepted if earlier else {}) | dict.fromkeys(unproven, self.clock.last)
         if earlier is not None and self.clock.length is not None:
             # The window may begin partway through a period that the champion saw whole.

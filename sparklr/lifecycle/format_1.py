@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from sparklr.features.spelling import canonical
+from sparklr.data.spelling import canonical
 from sparklr.lifecycle.feature_history import FeatureHistory, Regime, ScaleRange
 from sparklr.lifecycle.periods import LabelCounts
 from sparklr.lifecycle.profile import NumberProfile, Profile
 from sparklr.lifecycle.summaries import Power, strength_of
 from sparklr.metrics.summary import ClassMetrics
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
 
 # Deciles give a number's size only roughly.
 _SLACK = 0.4
 
 
-def feature_histories(profile: Profile, fitted: Fitted) -> dict[str, FeatureHistory]:
+def feature_histories(profile: Profile, fitted: FittedModel) -> dict[str, FeatureHistory]:
     strengths = {one.feature: float(strength_of(one.auc)) for one in fitted.result.single_features}
     n_judged = min(fitted.result.rows, 4000) * min(one.rows for one in _per_class(fitted)) / fitted.result.rows
 
@@ -38,16 +38,16 @@ def feature_histories(profile: Profile, fitted: Fitted) -> dict[str, FeatureHist
     return found
 
 
-def label_counts(fitted: Fitted) -> LabelCounts:
+def label_counts(fitted: FittedModel) -> LabelCounts:
     """Of the training rows, as they were in the table: the metrics count each sampled negative many times."""
     weights = np.array([one.weight for one in _per_class(fitted)])
-    weights[0] *= fitted.recipe.negative_rate
+    weights[0] *= fitted.read_spec.negative_rate
     return LabelCounts(
         fitted.result.rows, dict(zip(fitted.scorer.classes.texts, (weights / weights.sum()).tolist(), strict=True))
     )
 
 
-def _per_class(fitted: Fitted) -> list[ClassMetrics]:
+def _per_class(fitted: FittedModel) -> list[ClassMetrics]:
     assert fitted.result.train_metrics is not None
     return fitted.result.train_metrics.per_class
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sparklr.features.block import Block
-from sparklr.features.classes import Classes
-from sparklr.features.hashing import hash_rows, hash_text, mix
-from sparklr.features.layout import Layout, Split
-from sparklr.features.survey import Survey
+from sparklr.data.block import Block
+from sparklr.data.classes import Classes
+from sparklr.data.hashing import hash_rows, hash_text, mix
+from sparklr.data.spec import ModelSpec, Split
+from sparklr.data.statistics import Statistics
 from sparklr.lifecycle.periods import MOST_PERIODS, SINGLE_PERIODS, Clock, LabelCounts, Period
 from sparklr.lifecycle.sampling import ROW, Sample, cases_of, sample_of, wanted_rows
-from sparklr.maths.parts import Dense
+from sparklr.linalg.column_blocks import Dense
 from sparklr.model.segments import merged_by_segment
 
 SEGMENT_PERIODS = 60
@@ -22,7 +22,7 @@ _KEYS, _KEY_COLUMNS = 60_000, 12
 
 @dataclass(frozen=True)
 class Plan:
-    layout: Layout
+    spec: ModelSpec
     classes: Classes
     clock: Clock
     names: list[str]  # of the classes that are followed; any others are counted together, after these
@@ -34,18 +34,18 @@ class Plan:
     close_rates: np.ndarray | None = None  # per group: the share to sample there, and in the latest periods
 
     @classmethod
-    def of(cls, layout: Layout, survey: Survey, classes: Classes, sampling_weights: bool) -> "Plan":
-        assert layout.split is not None
-        by_text = dict(zip(survey.labels.values.to_pylist(), survey.labels.rows, strict=True))
+    def of(cls, spec: ModelSpec, statistics: Statistics, classes: Classes, sampling_weights: bool) -> "Plan":
+        assert spec.split is not None
+        by_text = dict(zip(statistics.labels.values.to_pylist(), statistics.labels.rows, strict=True))
         names = sorted(sorted(by_text, key=lambda text: -by_text[text])[:_MOST_CLASSES])
         group = np.array([names.index(text) if text in names else len(names) for text in classes.texts])
-        shares = np.bincount(group, [by_text[text] for text in classes.texts]) / survey.census.rows
-        sides = np.array([[survey.census.rows], [max(survey.census.holdout_rows, 1)]])
+        shares = np.bincount(group, [by_text[text] for text in classes.texts]) / statistics.row_counts.rows
+        sides = np.array([[statistics.row_counts.rows], [max(statistics.row_counts.holdout_rows, 1)]])
         # A rare class is sampled more often, so that a feature's power shows in a day's rows.
         boost = np.maximum(0.5 / len(shares) / shares, 1)
-        rates = np.minimum(wanted_rows(survey, layout) / sides * boost, 1)
+        rates = np.minimum(wanted_rows(statistics, spec) / sides * boost, 1)
         key_rates = np.minimum(_KEYS / len(shares) / (shares * sides.sum()), 1)
-        return cls(layout, classes, Clock.of(layout.split), names, group, rates, key_rates, sampling_weights)
+        return cls(spec, classes, Clock.of(spec.split), names, group, rates, key_rates, sampling_weights)
 
     def watching(self, seen: dict[int, Period], training_rows: int) -> "Plan":
         """Sample more closely what came after the periods ``seen``, which would be lost in a long window."""
@@ -110,7 +110,7 @@ def _observed(block: Block, plan: Plan) -> Observed:
         rows["variance"] = weight**2 * (1 if cases is None else 1 - rate + rate / cases[chosen])
         rows["period"], rows["position"], rows["label"] = period[chosen], block.position[chosen], group[chosen]
         rows["held_out"], rows["boost"] = block.held_out, rate / plan.rates[int(block.held_out)].min()
-        found.samples = [sample_of(block, plan.layout, chosen, rows)]
+        found.samples = [sample_of(block, plan.spec, chosen, rows)]
     return found
 
 
@@ -143,7 +143,7 @@ def _repeats(block: Block, cell: np.ndarray, rate: np.ndarray) -> np.ndarray:
 
 def periods_of(found: Observed, plan: Plan) -> dict[int, Period]:
     """Every period from the window's start or, with no window, from the first row. Empty ones are there too."""
-    clock, split = plan.clock, plan.layout.split
+    clock, split = plan.clock, plan.spec.split
     assert split is not None
     rows = found.counts[:, :, 0].sum(axis=1)
     oldest = int(np.flatnonzero(rows).max(initial=0))

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from sparklr.features.layout import Split
+from sparklr.data.spec import Split
 
 HOUR = 3_600_000_000.0
 DAY = 24 * HOUR

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparklr.features.arrays import MISSING
-from sparklr.features.survey import Levels
+from sparklr.data.arrays import MISSING
+from sparklr.data.statistics import Levels
 from sparklr.lifecycle.feature_history import FeatureHistory
 from sparklr.lifecycle.periods import LabelCounts, Period
 from sparklr.lifecycle.sampling import Sample

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
-from sparklr.features.arrays import MISSING, Coded
-from sparklr.features.block import Block
-from sparklr.features.hashing import hash_text
-from sparklr.features.layout import Hashed, Layout, Vector
-from sparklr.features.survey import Levels, Survey
-from sparklr.features.vectors import Vectors
+from sparklr.data.arrays import MISSING, Coded
+from sparklr.data.block import Block
+from sparklr.data.hashing import hash_text
+from sparklr.data.spec import Hashed, ModelSpec, Vector
+from sparklr.data.statistics import Levels, Statistics
+from sparklr.data.vectors import Vectors
 
 # So many leading positions of a vector are followed one by one.
 _POSITIONS = 100
@@ -78,27 +78,27 @@ def cases_of(block: Block, sampling_weights: bool) -> np.ndarray | None:
     return block.trials if sampling_weights else block.sample_weight
 
 
-def wanted_rows(survey: Survey, layout: Layout) -> float:
+def wanted_rows(statistics: Statistics, spec: ModelSpec) -> float:
     """How many rows to sample from the training rows, and again from the holdout."""
-    census = survey.census
-    row_bytes = survey.size / (census.rows + census.holdout_rows) + 8 * _POSITIONS * len(layout.vectors)
+    row_counts = statistics.row_counts
+    row_bytes = statistics.size / (row_counts.rows + row_counts.holdout_rows) + 8 * _POSITIONS * len(spec.vectors)
     return float(np.clip(_BYTES / row_bytes, _FEWEST_ROWS, _MOST_ROWS))
 
 
-def sample_of(block: Block, layout: Layout, chosen: np.ndarray, rows: np.ndarray) -> Sample:
+def sample_of(block: Block, spec: ModelSpec, chosen: np.ndarray, rows: np.ndarray) -> Sample:
     """``chosen`` indexes the block, and ``rows`` describes those rows."""
     numbers, categories = {}, {}
     # Products and crosses change only when the columns that they are made of do.
-    for index, number in enumerate(layout.numbers):
+    for index, number in enumerate(spec.numbers):
         if len(number.columns) == 1:
             numbers[number.name] = block.numbers[chosen, index]
-    if layout.offset is not None and block.offset is not None:
-        numbers[layout.offset] = block.offset[chosen]
-    for category, coded in zip(layout.categories, block.categories, strict=True):
+    if spec.offset is not None and block.offset is not None:
+        numbers[spec.offset] = block.offset[chosen]
+    for category, coded in zip(spec.categories, block.categories, strict=True):
         if len(category.columns) == 1:
             used, codes = np.unique(coded.codes[chosen], return_inverse=True)
             categories[category.name] = Coded(codes, coded.levels.take(used))
-    for feature, vectors in zip(layout.vectors, block.vectors, strict=True):
+    for feature, vectors in zip(spec.vectors, block.vectors, strict=True):
         matrix = _rows_of(vectors, chosen)
         if isinstance(feature, Hashed):
             categories |= _buckets(feature, matrix)

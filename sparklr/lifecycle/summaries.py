@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from sparklr.features.arrays import MISSING, Coded
+from sparklr.data.arrays import MISSING, Coded
 from sparklr.lifecycle.periods import SINGLE_PERIODS
 from sparklr.lifecycle.sampling import Sample
 from sparklr.lifecycle.unrest import effect_error

@@ -76,12 +76,12 @@ def volume_faults(
 
 def _from_first_load(now: dict[int, Period], seen: dict[int, Period]) -> dict[int, Period]:
     """Before a table begins, or after its old rows expire, nothing is missing. A stray row is no beginning."""
-    loaded = [period.rows for period in now.values() if period.rows]
+    dataset = [period.rows for period in now.values() if period.rows]
     # Unless the champion's window was full from its start: then so should this one be.
     window_start = seen.get(max(seen) - len(now) + 1) if seen else None
-    if not loaded or (window_start and window_start.rows and not now[min(now)].rows):
+    if not dataset or (window_start and window_start.rows and not now[min(now)].rows):
         return now
-    begun = np.cumsum([period.rows for period in now.values()]) >= 0.01 * median(loaded)
+    begun = np.cumsum([period.rows for period in now.values()]) >= 0.01 * median(dataset)
     return {at: period for (at, period), kept in zip(now.items(), begun, strict=True) if kept}
 
 
@@ -133,9 +133,9 @@ def _limits(known: dict[int, float], clock: Clock) -> tuple[float, float]:
 
 def _growth(known: dict[int, float]) -> float:
     """The least by which the logarithm of the rows has plainly been rising in a period."""
-    loaded = [(at, math.log(rows)) for at, rows in sorted(known.items()) if rows][-RECENT_PERIODS:]
-    slopes = [(last - first) / (end - start) for (start, first), (end, last) in combinations(loaded, 2)]
-    return max(float(np.quantile(slopes, 0.25)), 0.0) if len(loaded) >= 5 else 0.0
+    dataset = [(at, math.log(rows)) for at, rows in sorted(known.items()) if rows][-RECENT_PERIODS:]
+    slopes = [(last - first) / (end - start) for (start, first), (end, last) in combinations(dataset, 2)]
+    return max(float(np.quantile(slopes, 0.25)), 0.0) if len(dataset) >= 5 else 0.0
 
 
 def _cadence(rows: dict[int, float]) -> float:

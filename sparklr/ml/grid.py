@@ -7,6 +7,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from sparklr.glm.fit import checkpoints_for, fit_dataset
 from sparklr.ml import translation
 from sparklr.ml.columns import declared_classes, features_field, numeric_field, selection_of
 from sparklr.ml.decision import check_thresholds
@@ -16,8 +17,7 @@ from sparklr.model.scorer import Scorer
 from sparklr.settings.training import FitSettings
 from sparklr.solvers.run import Stop
 from sparklr.storage.location import locate
-from sparklr.workflows.data.loading import Loaded, load
-from sparklr.workflows.fit.fitting import checkpoints_for, fit_loaded
+from sparklr.workflows.data.loading import Dataset, load
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,10 @@ def fit_grid(dataset: DataFrame, grid: Sequence[EstimatorParams]) -> list[Traine
     found = {}
     for (features, label, weight), indices in groups.items():
         reading = {"features": (features,), "label": label, "weight": weight, "missing": "error"}
-        with load(dataset, FitSettings.of(reading)) as loaded:
-            path = _Path(loaded, reading, translation.count_classes(loaded, declared_classes(selection.field(label))))
+        with load(dataset, FitSettings.of(reading)) as training_set:
+            path = _Path(
+                training_set, reading, translation.count_classes(training_set, declared_classes(selection.field(label)))
+            )
             for index in sorted(indices, key=lambda index: -grid[index].getRegParam()):
                 found[index] = path.fit(grid[index])
     return [found[index] for index in range(len(grid))]
@@ -47,24 +49,24 @@ def fit_grid(dataset: DataFrame, grid: Sequence[EstimatorParams]) -> list[Traine
 class _Path:
     """Fits on the same rows. Each starts from the last one that differed only in its penalty."""
 
-    def __init__(self, loaded: Loaded, reading: dict[str, Any], n_classes: int) -> None:
-        self._loaded, self._reading, self._n_classes = loaded, reading, n_classes
+    def __init__(self, training_set: Dataset, reading: dict[str, Any], n_classes: int) -> None:
+        self._loaded, self._reading, self._n_classes = training_set, reading, n_classes
         self._starts: dict[str, Scorer] = {}
 
     def fit(self, params: EstimatorParams) -> Trained:
         n_classes = self._n_classes
         multinomial = translation.is_multinomial(params, n_classes)
         check_thresholds(params, n_classes)
-        loaded = translation.as_mllib_sees(self._loaded, params, n_classes)
-        settings = translation.settings_for(params, loaded, self._reading, multinomial)
+        training_set = translation.as_mllib_sees(self._loaded, params, n_classes)
+        settings = translation.settings_for(params, training_set, self._reading, multinomial)
         key = repr(settings.model_copy(update={"reg": None, "l1_ratio": 0}))
-        start = translation.initial_scorer(params, loaded, n_classes, multinomial) or self._starts.get(key)
+        start = translation.initial_scorer(params, training_set, n_classes, multinomial) or self._starts.get(key)
         checkpoints = None
         if (folder := params._value("checkpointDir")) is not None:
             locate(folder).check_writable()
-            checkpoints = checkpoints_for(locate(folder), loaded, settings)
-        fitted = fit_loaded(loaded, settings, start, checkpoints, measured=False)
-        fitted = translation.with_mllib_intercepts(fitted, loaded, settings)
+            checkpoints = checkpoints_for(locate(folder), training_set, settings)
+        fitted = fit_dataset(training_set, settings, start, checkpoints, measured=False)
+        fitted = translation.with_mllib_intercepts(fitted, training_set, settings)
         result = fitted.result
         if checkpoints is not None and result.stop_reason != Stop.MAX_ITER:
             checkpoints.clear()
@@ -73,4 +75,4 @@ class _Path:
             self._starts[key] = fitted.scorer
         if settings.std_errors != "none" and result.std_errors_withheld:
             log.warning("There are no standard errors. %s", result.std_errors_withheld)
-        return Trained.slim(fitted, n_classes, loaded.stats.deviation)
+        return Trained.slim(fitted, n_classes, training_set.stats.deviation)

@@ -7,18 +7,18 @@ from pyspark.ml.functions import vector_to_array
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from sparklr.data.classes import Classes
+from sparklr.data.spec import ModelSpec, Number
 from sparklr.errors import InputError
 from sparklr.export.sql_text import quoted
-from sparklr.features.classes import Classes
-from sparklr.features.encoder import Encoder
-from sparklr.features.layout import Layout, Number
-from sparklr.features.terms import NumberTerms
 from sparklr.metrics.ranking import ScoreCurve
 from sparklr.ml.params import SharedParams
 from sparklr.model.assessment import assess
 from sparklr.model.scorer import Scorer
 from sparklr.spark.passes.blocks import SparkBlocks
 from sparklr.spark.selection import Selection
+from sparklr.terms.base import NumberTerms
+from sparklr.terms.encoder import Encoder
 from sparklr.workflows.data.guards import refuse_no_rows
 
 # Takes a column of log-odds as its own margin.
@@ -64,12 +64,12 @@ def curve_of(predictions: DataFrame, params: SharedParams, multinomial: bool) ->
     raw = vector_to_array(F.col(quoted(params.getRawPredictionCol())))
     margin = raw[1] - raw[0] if multinomial else raw[1]
     rows = predictions.select(*_truth(predictions, params), margin.alias("margin"))
-    layout = Layout(_ECHO.layout.features, "label", "weight", missing="error")
-    with SparkBlocks(Selection(rows), layout, once=True) as blocks:
+    spec = ModelSpec(_ECHO.spec.features, "label", "weight", missing="error")
+    with SparkBlocks(Selection(rows), spec, once=True) as blocks:
         found = blocks.aggregate(assess, _ECHO, False)
-    found.census.refuse_faults()
-    if not found.census.rows:
-        refuse_no_rows(found.census, "evaluate")
+    found.row_counts.refuse_faults()
+    if not found.row_counts.rows:
+        refuse_no_rows(found.row_counts, "evaluate")
     return found.sums.curve()
 
 

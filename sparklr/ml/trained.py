@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from sparklr.features.encoder import Encoder
-from sparklr.features.terms import VectorTerms
-from sparklr.maths.losses import log_softmax
-from sparklr.model.fitted import Fitted
+from sparklr.families.losses import log_softmax
+from sparklr.model.fitted import FittedModel
 from sparklr.model.table import coefficient_table
+from sparklr.terms.base import VectorTerms
+from sparklr.terms.encoder import Encoder
 
 # How far the margin of a class with no rows lies below the others' mean. Its probability is lost in rounding.
 _ABSENT = 40.0
@@ -21,18 +21,18 @@ def vector_terms(encoder: Encoder) -> VectorTerms:
 
 @dataclass(frozen=True)
 class Trained:
-    fitted: Fitted
+    fitted: FittedModel
     n_classes: int
     deviation: np.ndarray | None = None  # when given, the fit's table was dropped, and this rebuilds it
 
     @classmethod
-    def slim(cls, fitted: Fitted, n_classes: int, deviation: np.ndarray) -> "Trained":
+    def slim(cls, fitted: FittedModel, n_classes: int, deviation: np.ndarray) -> "Trained":
         """A grid keeps all its models at once, and a table of named terms is most of a wide model's size."""
         if fitted.result.std_errors != "none":
             return cls(fitted, n_classes)
         return cls(replace(fitted, coefficients=fitted.coefficients.schema.empty_table()), n_classes, deviation)
 
-    def whole(self) -> Fitted:
+    def whole(self) -> FittedModel:
         fitted = self.fitted
         if self.deviation is None:
             return fitted

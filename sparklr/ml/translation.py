@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sparklr.data.classes import Classes
+from sparklr.data.statistics import MAX_CLASSES, Levels
 from sparklr.errors import InputError, listing
-from sparklr.features.classes import Classes
-from sparklr.features.freezing import bessel_correction
-from sparklr.features.survey import MAX_CLASSES, Levels
-from sparklr.features.terms import INTERCEPT
 from sparklr.ml.params import EstimatorParams
 from sparklr.ml.trained import vector_terms
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
 from sparklr.model.scorer import Scorer
 from sparklr.model.table import coefficient_table
 from sparklr.settings.training import FitSettings
-from sparklr.workflows.data.loading import Loaded
+from sparklr.terms.base import INTERCEPT
+from sparklr.terms.fitting import bessel_correction
+from sparklr.workflows.data.loading import Dataset
 
 _DEFAULT_TOL = 1e-6
 # A smaller share of the objective than this is rounding.
@@ -25,10 +25,10 @@ _FINEST_GAP = 1e-15
 _BOUNDS = [f"{side}BoundsOn{part}" for part in ("Coefficients", "Intercepts") for side in ("lower", "upper")]
 
 
-def count_classes(loaded: Loaded, declared: int | None) -> int:
+def count_classes(training_set: Dataset, declared: int | None) -> int:
     """Labels are indices, so a class counts even if no row has it."""
-    label, values = loaded.layout.label, [float(value) for value in loaded.classes.values]
-    if unlabelled := loaded.survey.census.dropped.get("no label"):
+    label, values = training_set.spec.label, [float(value) for value in training_set.classes.values]
+    if unlabelled := training_set.statistics.row_counts.dropped.get("no label"):
         raise InputError(f"The label {label!r} is null or NaN in {unlabelled:,} rows. Filter them out.")
     if wrong := [value for value in values if value < 0 or not value.is_integer()]:
         raise InputError(
@@ -53,29 +53,37 @@ def is_multinomial(params: EstimatorParams, n_classes: int) -> bool:
     return family == "multinomial" or n_classes > 2
 
 
-def as_mllib_sees(loaded: Loaded, params: EstimatorParams, n_classes: int) -> Loaded:
+def as_mllib_sees(training_set: Dataset, params: EstimatorParams, n_classes: int) -> Dataset:
     # MLlib's deviations take every weight for a sampling weight.
-    correction = bessel_correction(loaded.class_totals.sum(), loaded.survey.weights.trial_squares)
-    loaded = replace(loaded, stats=replace(loaded.stats, unit=loaded.stats.deviation * correction))
+    correction = bessel_correction(training_set.class_totals.sum(), training_set.statistics.weights.trial_squares)
+    training_set = replace(
+        training_set, stats=replace(training_set.stats, unit=training_set.stats.deviation * correction)
+    )
     if not params.getFitIntercept():
         # With a mean of 0, a constant column is held at 0, and does not stand in for the intercept.
-        constant = loaded.stats.deviation == 0
+        constant = training_set.stats.deviation == 0
         constant[0] = False
-        loaded = replace(loaded, stats=replace(loaded.stats, mean=np.where(constant, 0, loaded.stats.mean)))
+        training_set = replace(
+            training_set, stats=replace(training_set.stats, mean=np.where(constant, 0, training_set.stats.mean))
+        )
     # A free intercept takes a class with no rows out of the model. Otherwise it has to be fitted like any other.
     free = params.getFitIntercept() and all(params._value(name) is None for name in _BOUNDS)
-    return loaded if free or len(loaded.classes) == n_classes else _with_every_class(loaded, n_classes)
+    return (
+        training_set if free or len(training_set.classes) == n_classes else _with_every_class(training_set, n_classes)
+    )
 
 
-def _with_every_class(loaded: Loaded, n_classes: int) -> Loaded:
-    kind = type(loaded.classes.values[0])
-    classes = Classes(tuple(map(kind, range(n_classes))), loaded.classes.sql_type)
-    absent = [text for text in classes.texts if text not in loaded.classes.texts]
+def _with_every_class(training_set: Dataset, n_classes: int) -> Dataset:
+    kind = type(training_set.classes.values[0])
+    classes = Classes(tuple(map(kind, range(n_classes))), training_set.classes.sql_type)
+    absent = [text for text in classes.texts if text not in training_set.classes.texts]
     # The classes' totals only guide the start and the sampling, which need each of them to be above 0.
-    weight = np.full(len(absent), loaded.class_totals.sum() / loaded.n_rows)
-    labels = loaded.survey.labels + Levels(pa.array(absent), np.zeros(len(absent)), weight)
+    weight = np.full(len(absent), training_set.class_totals.sum() / training_set.n_rows)
+    labels = training_set.statistics.labels + Levels(pa.array(absent), np.zeros(len(absent)), weight)
     return replace(
-        loaded, survey=replace(loaded.survey, labels=labels), encoding=replace(loaded.encoding, classes=classes)
+        training_set,
+        statistics=replace(training_set.statistics, labels=labels),
+        encoding=replace(training_set.encoding, classes=classes),
     )
 
 
@@ -95,15 +103,17 @@ def solver_values(params: EstimatorParams) -> dict[str, Any]:
     }
 
 
-def settings_for(params: EstimatorParams, loaded: Loaded, reading: dict[str, Any], multinomial: bool) -> FitSettings:
-    shape = {"multiclass": "multinomial" if multinomial else None, "bounds": _bounds(params, loaded, multinomial)}
+def settings_for(
+    params: EstimatorParams, training_set: Dataset, reading: dict[str, Any], multinomial: bool
+) -> FitSettings:
+    shape = {"multiclass": "multinomial" if multinomial else None, "bounds": _bounds(params, training_set, multinomial)}
     return FitSettings.of(reading | solver_values(params) | shape)
 
 
-def _bounds(params: EstimatorParams, loaded: Loaded, multinomial: bool) -> dict[str, Any] | None:
+def _bounds(params: EstimatorParams, training_set: Dataset, multinomial: bool) -> dict[str, Any] | None:
     if all(params._value(name) is None for name in _BOUNDS):
         return None
-    terms, n_rows = vector_terms(loaded.encoder), len(loaded.classes) if multinomial else 1
+    terms, n_rows = vector_terms(training_set.encoder), len(training_set.classes) if multinomial else 1
     lower, upper = (_side(params, side, n_rows, terms.width) for side in ("lower", "upper"))
     if not (lower <= upper).all():
         raise InputError("A lower bound is above its upper bound, or is NaN.")
@@ -117,7 +127,7 @@ def _bounds(params: EstimatorParams, loaded: Loaded, multinomial: bool) -> dict[
     for position in np.flatnonzero(finite & matters):
         pairs = list(zip(lower[:, position], upper[:, position], strict=True))
         term = INTERCEPT if position == terms.width else f"{terms.feature.name}[{position}]"
-        bounds[term] = dict(zip(loaded.classes.values, pairs, strict=True)) if multinomial else pairs[0]
+        bounds[term] = dict(zip(training_set.classes.values, pairs, strict=True)) if multinomial else pairs[0]
     return bounds
 
 
@@ -137,7 +147,7 @@ def _shaped(params: EstimatorParams, name: str, shape: tuple[int, ...]) -> np.nd
     return values
 
 
-def with_mllib_intercepts(fitted: Fitted, loaded: Loaded, settings: FitSettings) -> Fitted:
+def with_mllib_intercepts(fitted: FittedModel, training_set: Dataset, settings: FitSettings) -> FittedModel:
     """Under bounds, what MLlib centres is a softmax's margins at the mean row, and not its intercepts."""
     if (
         fitted.scorer.family != "softmax"
@@ -146,20 +156,20 @@ def with_mllib_intercepts(fitted: Fitted, loaded: Loaded, settings: FitSettings)
     ):
         return fitted
     coef = fitted.scorer.coef.copy()
-    coef[:, 0] -= (coef @ loaded.stats.mean).mean()
+    coef[:, 0] -= (coef @ training_set.stats.mean).mean()
     scorer = replace(fitted.scorer, coef=coef)
-    table = coefficient_table(scorer, fitted.listing, None, loaded.stats.deviation)
+    table = coefficient_table(scorer, fitted.listing, None, training_set.stats.deviation)
     return replace(fitted, scorer=scorer, coefficients=table)
 
 
-def initial_scorer(params: EstimatorParams, loaded: Loaded, n_classes: int, multinomial: bool) -> Scorer | None:
+def initial_scorer(params: EstimatorParams, training_set: Dataset, n_classes: int, multinomial: bool) -> Scorer | None:
     if params._value("initialModel") is None:
         return None
-    terms = vector_terms(loaded.encoder)
+    terms = vector_terms(training_set.encoder)
     start = _shaped(params, "initialModel", (n_classes if multinomial else 1, terms.width + 1))
     if not np.isfinite(start).all():
         raise InputError("initialModel has coefficients that are not finite. Fit without it.")
-    start = start[np.array(loaded.classes.values, int)] if multinomial else start
-    coef = np.zeros((len(start), loaded.encoder.width))
+    start = start[np.array(training_set.classes.values, int)] if multinomial else start
+    coef = np.zeros((len(start), training_set.encoder.width))
     coef[:, 0], coef[:, 1 : 1 + terms.size] = start[:, -1], start[:, terms.positions()]
-    return Scorer(loaded.encoder, loaded.classes, "softmax" if multinomial else "binary", coef)
+    return Scorer(training_set.encoder, training_set.classes, "softmax" if multinomial else "binary", coef)

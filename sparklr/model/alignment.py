@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from sparklr.features.classes import Classes
-from sparklr.features.encoder import Encoder
-from sparklr.features.terms import CategoryTerms
+from sparklr.data.classes import Classes
 from sparklr.model.scorer import Scorer
+from sparklr.terms.base import CategoryTerms
+from sparklr.terms.encoder import Encoder
 
 
 def aligned(old: Scorer, encoder: Encoder, classes: Classes, binary: bool) -> np.ndarray | None:

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from sparklr.data.arrays import MISSING, as_text
+from sparklr.data.levels import NUMBER, WHOLE_NUMBER, first_rounded, number_levels
+from sparklr.data.spec import Hashed
 from sparklr.errors import InputError
-from sparklr.features.arrays import MISSING, as_text
-from sparklr.features.encoder import Encoder
-from sparklr.features.layout import Hashed
-from sparklr.features.levels import NUMBER, WHOLE_NUMBER, first_rounded, number_levels
-from sparklr.features.terms import CategoryTerms
+from sparklr.terms.base import CategoryTerms
+from sparklr.terms.encoder import Encoder
 
 if TYPE_CHECKING:
-    from sparklr.model.fitted import Fitted
+    from sparklr.model.fitted import FittedModel
 
 
 class ColumnType(StrEnum):
@@ -87,7 +87,7 @@ def of_arrow(kind: pa.DataType) -> ColumnType:
 
 
 def check_types(
-    fitted: "Fitted", found: Mapping[str, tuple[ColumnType, object]], is_all_missing: Callable[[str], bool]
+    fitted: "FittedModel", found: Mapping[str, tuple[ColumnType, object]], is_all_missing: Callable[[str], bool]
 ) -> None:
     """Refuse a type that would give wrong scores. ``found`` has each column's, and the caller's own name for it.
 
@@ -102,36 +102,36 @@ def check_types(
             raise _wrong_type(fitted, name, accepted, kind, shown)
 
 
-def _wrong_type(fitted: "Fitted", name: str, accepted: Types, found: ColumnType, shown: object) -> InputError:
+def _wrong_type(fitted: "FittedModel", name: str, accepted: Types, found: ColumnType, shown: object) -> InputError:
     if found in _NUMBERS and ColumnType.EXACT in accepted:
         return InputError(
             f"Column {name!r} is {shown} here, which cannot hold every digit of its levels in training. Read it from "
             "its source as it was then; in pandas, one missing value makes floats of integers unless their dtype "
             "is Int64."
         )
-    trained = fitted.recipe.kinds.get(name) or min(accepted)
+    trained = fitted.read_spec.kinds.get(name) or min(accepted)
     if found in _TIMES and accepted & _TIMES:
         [trained] = accepted & _TIMES
     return InputError(f"Column {name!r} is {shown} here, but was {trained} in training. Cast it first.")
 
 
-def accepted_types(fitted: "Fitted") -> dict[str, Types]:
-    scorer, recipe = fitted.scorer, fitted.recipe
-    accepted = dict.fromkeys(scorer.layout.columns, _NUMBERS)
+def accepted_types(fitted: "FittedModel") -> dict[str, Types]:
+    scorer, read_spec = fitted.scorer, fitted.read_spec
+    accepted = dict.fromkeys(scorer.spec.columns, _NUMBERS)
     for name, types in scorer.level_types.items():
         # Booleans and times have too many spellings as text. Numbers are read from it.
-        as_text_too = recipe.kinds.get(name, "text") in ("text", "numeric")
+        as_text_too = read_spec.kinds.get(name, "text") in ("text", "numeric")
         accepted[name] = types | {ColumnType.TEXT} if as_text_too else types
-    for feature in scorer.layout.vectors:
+    for feature in scorer.spec.vectors:
         for name in feature.columns:
             accepted[name] = _hashable(fitted, name) if isinstance(feature, Hashed) else OF_KIND["a vector"]
     return accepted
 
 
-def _hashable(fitted: "Fitted", name: str) -> Types:
+def _hashable(fitted: "FittedModel", name: str) -> Types:
     """Buckets do not show what was hashed, so no change of kind is known to be safe."""
-    trained = of_sql(fitted.recipe.types.get(name, ""))
-    return frozenset({trained}) if trained in _TIMES else OF_KIND.get(fitted.recipe.kinds.get(name, ""), _LEVELS)
+    trained = of_sql(fitted.read_spec.types.get(name, ""))
+    return frozenset({trained}) if trained in _TIMES else OF_KIND.get(fitted.read_spec.kinds.get(name, ""), _LEVELS)
 
 
 def level_types(encoder: Encoder) -> dict[str, Types]:

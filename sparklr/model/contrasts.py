@@ -5,10 +5,10 @@ A penalised fit has a coefficient for every level and class, and only their diff
 
 import numpy as np
 
-from sparklr.features.terms import CategoryTerms, NumberTerms
 from sparklr.model.fitted import Listing
 from sparklr.model.scorer import Scorer
 from sparklr.model.unseen_pairs import UnseenPairs, unseen_pairs
+from sparklr.terms.base import CategoryTerms, NumberTerms
 
 
 def log_odds_ratios(scorer: Scorer, listing: Listing) -> np.ndarray:

@@ -4,8 +4,8 @@ import logging
 from collections import Counter
 from dataclasses import dataclass, field
 
-from sparklr.features.layout import Hashed
-from sparklr.model.fitted import Fitted
+from sparklr.data.spec import Hashed
+from sparklr.model.fitted import FittedModel
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Counts:
         return Counts(**{name: count + getattr(other, name) for name, count in vars(self).items()})
 
 
-def faults(fitted: Fitted, counts: Counts, share: float) -> list[str]:
+def faults(fitted: FittedModel, counts: Counts, share: float) -> list[str]:
     """Return a sentence for each thing that is wrong with more than ``share`` of the rows."""
     if not counts.rows:
         return ["The data has no rows."]
@@ -41,20 +41,20 @@ def faults(fitted: Fitted, counts: Counts, share: float) -> list[str]:
         if count > share * counts.rows and _emptier_than_in_training(fitted, name, count, counts.rows, share):
             found[name] = f"Column {name!r} is missing in {rows(count)}, unlike in training."
     # A cross of two columns is left out, since new pairs of known levels are ordinary.
-    for name in (feature.name for feature in fitted.scorer.layout.categories if len(feature.columns) == 1):
+    for name in (feature.name for feature in fitted.scorer.spec.categories if len(feature.columns) == 1):
         if counts.rows >= FEWEST_ROWS and (count := counts.unseen[name]) > share * counts.rows:
             found.setdefault(name, f"Most rows have a level of {name!r} that the model never saw: {rows(count)}.")
     unscorable = counts.unscorable > share * counts.rows
     return [*found.values(), *[f"There is no score for {rows(counts.unscorable)}."] * unscorable]
 
 
-def warn_of_faults(fitted: Fitted, counts: Counts) -> None:
+def warn_of_faults(fitted: FittedModel, counts: Counts) -> None:
     for fault in faults(fitted, counts, SUSPECT):
         log.warning("%s", fault)
 
 
-def _emptier_than_in_training(fitted: Fitted, name: str, count: int, n_rows: int, share: float) -> bool:
-    if any(isinstance(feature, Hashed) and name in feature.columns for feature in fitted.scorer.layout.vectors):
+def _emptier_than_in_training(fitted: FittedModel, name: str, count: int, n_rows: int, share: float) -> bool:
+    if any(isinstance(feature, Hashed) and name in feature.columns for feature in fitted.scorer.spec.vectors):
         # Training does not count the gaps of a hashed column, which may always have been sparse.
         return count == n_rows >= FEWEST_ROWS
     before = fitted.result.data.imputed.get(name, 0) / fitted.result.rows

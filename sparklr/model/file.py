@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from sparklr.features.classes import Classes
-from sparklr.features.encoder import Encoder
-from sparklr.features.layout import Category, Hashed
-from sparklr.features.terms import Terms
-from sparklr.model.envelope import FORMAT, opened, sealed
-from sparklr.model.fitted import Fitted, Listing, Recipe
+from sparklr.data.classes import Classes
+from sparklr.data.spec import Category, Hashed
+from sparklr.model.fitted import FittedModel, Listing, ReadSpec
+from sparklr.model.io import FORMAT, opened, sealed
 from sparklr.model.result import FitResult
 from sparklr.model.scorer import Family, Scorer
 from sparklr.model.table import listed_terms
+from sparklr.terms.base import Terms
+from sparklr.terms.encoder import Encoder
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class _Footer:
     offset: str | None
     encoder: Encoder
     listing: Listing
-    recipe: Recipe
+    recipe: ReadSpec
     result: FitResult
     imputes: bool = True  # as every format 1 model does
 
@@ -38,7 +38,7 @@ def _footers() -> TypeAdapter[_Footer]:
     return TypeAdapter(_Footer)
 
 
-def encode(fitted: Fitted) -> pa.Buffer:
+def encode(fitted: FittedModel) -> pa.Buffer:
     scorer, table = fitted.scorer, fitted.coefficients
     footer = _Footer(
         FORMAT,
@@ -48,21 +48,21 @@ def encode(fitted: Fitted) -> pa.Buffer:
         scorer.offset,
         scorer.encoder,
         fitted.listing,
-        fitted.recipe,
+        fitted.read_spec,
         fitted.result,
         scorer.imputes,
     )
     return sealed(table, _footers().dump_json(footer))
 
 
-def decode(content: bytes | pa.Buffer, name: object) -> Fitted:
+def decode(content: bytes | pa.Buffer, name: object) -> FittedModel:
     """``name`` is what to call the file in a message."""
     with opened(content, name) as (table, text):
         footer = _footers().validate_json(text)
         coef = _coef(footer, table)
     encoder = Encoder(tuple(map(_matching_exactly, footer.encoder.terms))) if footer.format == 1 else footer.encoder
     scorer = Scorer(encoder, footer.classes, footer.family, coef, footer.threshold, footer.offset, footer.imputes)
-    return Fitted(scorer, footer.recipe, footer.result, footer.listing, table)
+    return FittedModel(scorer, footer.recipe, footer.result, footer.listing, table)
 
 
 def _matching_exactly(terms: Terms) -> Terms:

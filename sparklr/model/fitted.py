@@ -5,13 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from sparklr.features.layout import Split, Trials
+from sparklr.data.spec import Split, Trials
 from sparklr.model.result import FitResult
 from sparklr.model.scorer import Scorer
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ReadSpec:
     """How the training rows were read, so that other rows can be read alike."""
 
     label: str
@@ -34,9 +34,9 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedModel:
     scorer: Scorer
-    recipe: Recipe
+    read_spec: ReadSpec
     result: FitResult
     listing: Listing
     coefficients: pa.Table

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sparklr.data.arrays import is_missing
+from sparklr.data.names import Names
 from sparklr.errors import InputError, type_name
-from sparklr.features.arrays import is_missing
-from sparklr.features.names import Names
 from sparklr.model.column_types import check_types, of_arrow
 from sparklr.model.feed import FEWEST_ROWS, Counts, warn_of_faults
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
 from sparklr.model.margins import log_probabilities
 
 
-def predict_proba(fitted: Fitted, rows: Any) -> np.ndarray:
+def predict_proba(fitted: FittedModel, rows: Any) -> np.ndarray:
     """Return an array shaped (n_rows, classes), with NaN for a row that cannot be scored."""
-    table = _table(rows, fitted.scorer.layout.columns)
+    table = _table(rows, fitted.scorer.spec.columns)
     types = {field.name: (of_arrow(field.type), field.type) for field in table.schema}
     check_types(fitted, types, lambda name: all(is_missing(chunk).all() for chunk in table[name].chunks))
     # A few rows say nothing about the feed, and whoever scores them one at a time is waiting.

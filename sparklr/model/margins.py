@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from sparklr.features.arrays import is_missing
-from sparklr.features.block import Block
-from sparklr.features.packing import resized
+from sparklr.data.arrays import is_missing
+from sparklr.data.block import Block
+from sparklr.data.packing import resized
 from sparklr.model.feed import Counts
 from sparklr.model.scorer import Scorer
 
@@ -29,7 +29,7 @@ def log_probabilities(scorer: Scorer, batches: Sequence[pa.RecordBatch], counts:
 def margin_rows(scorer: Scorer, batch: pa.RecordBatch) -> pa.StructArray:
     """Return each row's margins, and whether each of its categories has a level that training never saw."""
     margins = [np.zeros((len(scorer.coef), 0))]
-    flags = [np.zeros((len(scorer.layout.categories), 0), bool)]
+    flags = [np.zeros((len(scorer.spec.categories), 0), bool)]
     for _, block in _packed(scorer, [batch]):
         margins.append(scorer.margin(block))
         rows = [new[coded.codes] for new, coded in zip(scorer.encoder.new_levels(block), block.categories, strict=True)]
@@ -48,13 +48,13 @@ def as_lists(matrix: np.ndarray) -> pa.Array:
 
 def _packed(scorer: Scorer, batches: Sequence[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Block]]:
     # In pieces, since products of columns can be far larger than the batch.
-    for batch in resized(batches, scorer.layout) if sum(map(len, batches)) > 1024 else filter(len, batches):
+    for batch in resized(batches, scorer.spec) if sum(map(len, batches)) > 1024 else filter(len, batches):
         yield batch, scorer.pack(batch)
 
 
 def _missing(scorer: Scorer, batch: pa.RecordBatch, block: Block) -> Counter[str]:
-    numbers = zip(scorer.layout.numbers, block.gaps.tolist(), strict=True)
-    counted = {number.columns[0]: gaps for number, gaps in numbers if len(number.columns) == 1}
+    numbers = zip(scorer.spec.numbers, block.n_missing.tolist(), strict=True)
+    counted = {number.columns[0]: n_missing for number, n_missing in numbers if len(number.columns) == 1}
     for name in scorer.scalar_columns:
         if name not in counted:
             column = batch[name]

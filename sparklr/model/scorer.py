@@ -7,15 +7,15 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from sparklr.features.arrays import is_missing
-from sparklr.features.block import Block, pack_features
-from sparklr.features.classes import Classes
-from sparklr.features.encoder import Encoder
-from sparklr.features.layout import Layout, Vector
-from sparklr.features.terms import CategoryTerms
-from sparklr.maths.losses import log_sigmoid, log_softmax
+from sparklr.data.arrays import is_missing
+from sparklr.data.block import Block, pack_features
+from sparklr.data.classes import Classes
+from sparklr.data.spec import ModelSpec, Vector
+from sparklr.families.losses import log_sigmoid, log_softmax
 from sparklr.model.column_types import Types, level_types
 from sparklr.model.unseen_pairs import UnseenPairs, unseen_pairs
+from sparklr.terms.base import CategoryTerms
+from sparklr.terms.encoder import Encoder
 
 Family = Literal["binary", "softmax", "ovr"]
 
@@ -31,14 +31,14 @@ class Scorer:
     imputes: bool = True  # otherwise a row with a missing value has no score
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.encoder.features, offset=self.offset, missing="impute" if self.imputes else "error")
+    def spec(self) -> ModelSpec:
+        return ModelSpec(self.encoder.features, offset=self.offset, missing="impute" if self.imputes else "error")
 
     @cached_property
     def scalar_columns(self) -> list[str]:
         """The feature columns that are not vectors, and so can have a value imputed."""
-        vectors = {feature.name for feature in self.layout.vectors if isinstance(feature, Vector)}
-        return [name for name in self.layout.feature_columns if name not in vectors]
+        vectors = {feature.name for feature in self.spec.vectors if isinstance(feature, Vector)}
+        return [name for name in self.spec.feature_columns if name not in vectors]
 
     @cached_property
     def level_types(self) -> dict[str, Types]:
@@ -92,8 +92,8 @@ class Scorer:
         return np.where(np.exp(best) >= self.cutoff, first, -1)
 
     def pack(self, batch: pa.RecordBatch) -> Block:
-        """``batch`` must have each of ``layout.columns``, spelled as there."""
-        block = pack_features(batch, self.layout)
+        """``batch`` must have each of ``spec.columns``, spelled as there."""
+        block = pack_features(batch, self.spec)
         for name in () if self.imputes else self.scalar_columns:
             block.flag(name, "missing values", is_missing(batch[name]))
         return block

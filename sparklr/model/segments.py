@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from sparklr.data.block import Block
 from sparklr.errors import InputError
-from sparklr.features.block import Block
 from sparklr.metrics.sums import MetricSums, Scored, tally
 from sparklr.model.assessment import Assessment, assess
 from sparklr.model.scorer import Scorer

@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from sparklr.features.encoder import Encoder
 from sparklr.model.contrasts import log_odds_ratios
 from sparklr.model.fitted import Listing
 from sparklr.model.scorer import Scorer
+from sparklr.terms.encoder import Encoder
 
 _Z_95 = 1.959963984540054
 

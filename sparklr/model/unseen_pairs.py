@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from sparklr.features.encoder import Encoder
-from sparklr.features.terms import CategoryTerms
+from sparklr.terms.base import CategoryTerms
+from sparklr.terms.encoder import Encoder
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg.blas import dger
 
-from sparklr.maths.objective import Evaluation
-from sparklr.maths.penalty import Penalty
-from sparklr.maths.quadratic import damped_inverse, newton_target, with_ridge
+from sparklr.objective.function import Evaluation
+from sparklr.objective.penalty import Penalty
+from sparklr.objective.quadratic import damped_inverse, newton_target, with_ridge
 
 # A step, the gradient's change along it, and their product, which must be positive.
 Secant = tuple[np.ndarray, np.ndarray, float]
@@ -19,16 +19,16 @@ def inverse_times(
 ) -> np.ndarray:
     """The inverse Hessian times a vector, where ``first`` is that product before any of the secants."""
     product, amounts = vector.copy(), []
-    for move, change, bend in reversed(secants):
-        amounts.append(move @ product / bend)
+    for move, change, s_dot_y in reversed(secants):
+        amounts.append(move @ product / s_dot_y)
         product -= amounts[-1] * change
     product = first(product)
-    for (move, change, bend), amount in zip(secants, reversed(amounts), strict=True):
-        product += (amount - change @ product / bend) * move
+    for (move, change, s_dot_y), amount in zip(secants, reversed(amounts), strict=True):
+        product += (amount - change @ product / s_dot_y) * move
     return product
 
 
-class Guess:
+class BfgsHessian:
     """A Hessian of the loss, and what has been learned since it was measured.
 
     Under a smooth penalty the secants are kept beside it, so that it is factored only once. Kinks and bounds
@@ -43,19 +43,19 @@ class Guess:
     def _inverse(self) -> Callable[[np.ndarray], np.ndarray]:
         return damped_inverse(with_ridge(self.hessian, self._penalty.l2))
 
-    def target(self, here: Evaluation) -> tuple[np.ndarray, float]:
+    def target(self, current: Evaluation) -> tuple[np.ndarray, float]:
         """Where the full step lands, and the Newton decrement."""
-        if not (self._penalty.smooth and len(here.point)):
-            return newton_target(here.point, here.gradient, self.hessian, self._penalty)
-        step = inverse_times(-here.gradient, self._secants, self._inverse)
-        return here.point + step, float(-here.gradient @ step)
+        if not (self._penalty.smooth and len(current.point)):
+            return newton_target(current.point, current.gradient, self.hessian, self._penalty)
+        step = inverse_times(-current.gradient, self._secants, self._inverse)
+        return current.point + step, float(-current.gradient @ step)
 
     def learn(self, before: Evaluation, after: Evaluation) -> None:
         self.age += 1
         move, change = after.point - before.point, after.gradient - before.gradient
         if self._penalty.smooth:
-            if (bend := float(move @ change)) > 0:
-                self._secants.append((move, change, bend))
+            if (s_dot_y := float(move @ change)) > 0:
+                self._secants.append((move, change, s_dot_y))
             return
         change, expected = change - self._penalty.l2 * move, self.hessian @ move
         if move @ change > 0 and move @ expected > 0:

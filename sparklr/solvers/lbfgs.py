@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sparklr.maths.passes import Order
+from sparklr.objective.kernel import Derivatives
 from sparklr.solvers.bfgs import inverse_times
-from sparklr.solvers.metric import Metric, metric_for
-from sparklr.solvers.run import Run, Steps, Stop, begin, search
+from sparklr.solvers.preconditioner import Metric, metric_for
+from sparklr.solvers.run import SolverRun, Steps, Stop, begin, search
 
 _HISTORY_BYTES = 1 << 30
 # A column whose rows are all but separated has next to no curvature, and would be sent far too far.
@@ -20,35 +20,37 @@ def history_length(size: int) -> int:
     return int(np.clip(_HISTORY_BYTES // (16 * max(size, 1)), 3, 10 if size > 20_000 else 30))
 
 
-def lbfgs(run: Run) -> Steps:
+def lbfgs(run: SolverRun) -> Steps:
     yield from begin(run)
     penalty = run.objective.penalty
     smooth, metric = penalty.smooth, metric_for(run, run.curvature)
     history: deque[_Pair] = deque(maxlen=history_length(len(run.point)))
-    calm = 0
+    n_small_steps = 0
     while True:
-        here = run.here
-        steepest = here.gradient if smooth else penalty.steepest(here.point, here.gradient)
-        face = None if smooth else penalty.face(here.point, steepest)
+        current = run.current
+        steepest = current.gradient if smooth else penalty.steepest(current.point, current.gradient)
+        face = None if smooth else penalty.face(current.point, steepest)
         step = -_on_face(steepest, history, metric, face)
         decrement = -float(steepest @ step)
         # The decrement is only an estimate here, so it has to stay small.
-        calm = calm + 1 if run.close_enough(decrement) else 0
-        if calm == 2 or run.close_enough(1e4 * decrement):
+        n_small_steps = n_small_steps + 1 if run.close_enough(decrement) else 0
+        if n_small_steps == 2 or run.close_enough(1e4 * decrement):
             return Stop.CONVERGED
         if run.exhausted:
             return Stop.MAX_ITER
         rescale = run.gram is None and _rescales(run.iteration + 1)
-        trial, _ = yield from search(run, _path(here.point, step, face), Order.DIAGONAL if rescale else Order.GRADIENT)
+        trial, _ = yield from search(
+            run, _path(current.point, step, face), Derivatives.DIAGONAL if rescale else Derivatives.GRADIENT
+        )
         if trial is not None:
             run.accept(trial)
             if trial.diagonal is not None:
                 metric = metric_for(run, np.maximum(trial.diagonal, _FLATTEST * run.curvature))
-            history.append((trial.point - here.point, trial.gradient - here.gradient))
+            history.append((trial.point - current.point, trial.gradient - current.gradient))
         elif history:
             history.clear()
         else:
-            return Stop.CONVERGED if calm else Stop.STALLED
+            return Stop.CONVERGED if n_small_steps else Stop.STALLED
 
 
 def _rescales(iteration: int) -> bool:
@@ -66,11 +68,11 @@ def _on_face(vector: np.ndarray, history: deque[_Pair], metric: Metric, face: _P
     """The estimated inverse Hessian, over the coordinates that are free to move, times a vector."""
     free = slice(None) if face is None else np.flatnonzero(face[0] < face[1])
     pairs = [(move[free], change[free]) for move, change in history]
-    curved = [(move, change, bend) for move, change in pairs if (bend := float(move @ change)) > 0]
+    curved = [(move, change, s_dot_y) for move, change in pairs if (s_dot_y := float(move @ change)) > 0]
     scale = 1.0
     if curved:
-        _, change, bend = curved[-1]
-        scale = bend / (change @ metric(change, free))
+        _, change, s_dot_y = curved[-1]
+        scale = s_dot_y / (change @ metric(change, free))
     whole = np.zeros_like(vector)
     whole[free] = inverse_times(vector[free], curved, lambda part: scale * metric(part, free))
     return whole

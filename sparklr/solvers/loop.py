@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sparklr.maths.objective import evaluate_all
-from sparklr.maths.rows import Aggregator
-from sparklr.solvers.run import Run, Solver
+from sparklr.data.aggregator import Aggregator
+from sparklr.objective.function import evaluate_all
+from sparklr.solvers.run import Solver, SolverRun
 from sparklr.solvers.sgd import Epoch, local_epochs
 
 
-def solve(data: Aggregator, solver: Solver, runs: Sequence[Run], after_pass: Callable[[], None] = lambda: None) -> None:
+def solve(
+    data: Aggregator, solver: Solver, runs: Sequence[SolverRun], after_pass: Callable[[], None] = lambda: None
+) -> None:
     """Take every run to its stop."""
     steps = [solver(run) for run in runs]
     waiting = {index: next(step) for index, step in enumerate(steps)}
@@ -23,9 +25,9 @@ def solve(data: Aggregator, solver: Solver, runs: Sequence[Run], after_pass: Cal
         after_pass()
 
 
-def _one_pass(data: Aggregator, runs: Sequence[Run], waiting: dict[int, Any]) -> dict[int, Any]:
+def _one_pass(data: Aggregator, runs: Sequence[SolverRun], waiting: dict[int, Any]) -> dict[int, Any]:
     wanted = {
-        index: (runs[index].objective, ask.point, ask.order)
+        index: (runs[index].objective, ask.point, ask.derivatives)
         for index, ask in waiting.items()
         if not isinstance(ask, Epoch)
     }

@@ -4,40 +4,40 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sparklr.maths.passes import Order
-from sparklr.solvers.bfgs import Guess
-from sparklr.solvers.run import Request, Run, Steps, Stop, begin, search
+from sparklr.objective.kernel import Derivatives
+from sparklr.solvers.bfgs import BfgsHessian
+from sparklr.solvers.run import Request, SolverRun, Steps, Stop, begin, search
 
 # Single precision halves the cost of a Hessian, which starts to matter at about this many coefficients.
 _COSTLY = 300
 
 
-def newton(run: Run) -> Steps:
-    return _newton(run, Order.HESSIAN, Order.HESSIAN)
+def newton(run: SolverRun) -> Steps:
+    return _newton(run, Derivatives.HESSIAN, Derivatives.HESSIAN)
 
 
-def quasi_newton(run: Run) -> Steps:
+def quasi_newton(run: SolverRun) -> Steps:
     """Start from ``run.hessian``, update it by BFGS, and replace it when progress slows."""
-    return _newton(run, Order.GRADIENT, steering_order(run))
+    return _newton(run, Derivatives.GRADIENT, steering_hessian(run))
 
 
-def steering_order(run: Run) -> Order:
+def steering_hessian(run: SolverRun) -> Derivatives:
     """The cheapest Hessian that is good enough to choose steps by."""
     coordinates = run.objective.coordinates
     in_range = coordinates.scale.min() > 1e-12 and (coordinates.scale + np.abs(coordinates.center)).max() < 1e12
-    return Order.ROUGH_HESSIAN if len(run.point) > _COSTLY and in_range else Order.HESSIAN
+    return Derivatives.ROUGH_HESSIAN if len(run.point) > _COSTLY and in_range else Derivatives.HESSIAN
 
 
-def _newton(run: Run, usual: Order, fresh: Order) -> Steps:
+def _newton(run: SolverRun, usual: Derivatives, fresh: Derivatives) -> Steps:
     yield from begin(run, fresh if run.hessian is None else usual)
-    if run.here.hessian is None and run.hessian is None:
+    if run.current.hessian is None and run.hessian is None:
         run.latest = yield Request(run.point, fresh)
-    hessian = run.hessian if run.here.hessian is None else run.here.hessian
+    hessian = run.hessian if run.current.hessian is None else run.current.hessian
     assert hessian is not None
-    guess, recent = Guess(hessian, run.objective.penalty), [np.inf, np.inf]
+    guess, recent = BfgsHessian(hessian, run.objective.penalty), [np.inf, np.inf]
     while True:
-        here = run.here
-        target, decrement = guess.target(here)
+        current = run.current
+        target, decrement = guess.target(current)
         run.hessian = guess.hessian
         if not np.isfinite(decrement):
             return Stop.STALLED
@@ -49,20 +49,24 @@ def _newton(run: Run, usual: Order, fresh: Order) -> Steps:
             return Stop.MAX_ITER
         # BFGS gains unevenly, so progress is judged over two passes.
         slow = decrement > recent[0] / 100 or decrement > recent[1] / 2
-        order = fresh if slow and guess.age >= run.controls.patience else usual
-        trial, length = yield from search(run, _line(here.point, target), order)
-        if trial is None and here.hessian is not None and fresh is Order.HESSIAN:
+        derivatives = fresh if slow and guess.age >= run.controls.patience else usual
+        trial, length = yield from search(run, _line(current.point, target), derivatives)
+        if trial is None and current.hessian is not None and fresh is Derivatives.HESSIAN:
             return Stop.STALLED
         if trial is not None:
             run.accept(trial)
-        if trial is None or (length < 1 and run.here.hessian is None):
-            run.latest = yield Request(run.point, Order.HESSIAN if trial is None else fresh)
-        if run.here.hessian is None:
-            guess.learn(here, run.here)
+        if trial is None or (length < 1 and run.current.hessian is None):
+            run.latest = yield Request(run.point, Derivatives.HESSIAN if trial is None else fresh)
+        if run.current.hessian is None:
+            guess.learn(current, run.current)
             recent = [recent[1], decrement]
         else:
             # If another is needed, single precision may be why.
-            guess, recent, fresh = Guess(run.here.hessian, run.objective.penalty), [np.inf, np.inf], Order.HESSIAN
+            guess, recent, fresh = (
+                BfgsHessian(run.current.hessian, run.objective.penalty),
+                [np.inf, np.inf],
+                Derivatives.HESSIAN,
+            )
 
 
 def _line(origin: np.ndarray, target: np.ndarray) -> Callable[[float], np.ndarray]:

@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sparklr.maths.moments import ColumnStats
-from sparklr.maths.objective import evaluate_all, gram_matrix
-from sparklr.maths.parts import Dense, with_values
-from sparklr.maths.rows import Aggregator, InMemory, Rows
+from sparklr.data.aggregator import Aggregator, InMemory
+from sparklr.data.rows import Rows
+from sparklr.linalg.column_blocks import Dense, with_values
+from sparklr.linalg.moments import ColumnStats
+from sparklr.objective.function import evaluate_all, gram_matrix
 from sparklr.solvers.loop import solve
-from sparklr.solvers.newton import quasi_newton, steering_order
-from sparklr.solvers.run import Controls, Run
+from sparklr.solvers.newton import quasi_newton, steering_hessian
+from sparklr.solvers.run import Controls, SolverRun
 
 PER_COLUMN = 200  # further rows that the sample aims to have of each sparse column
 
@@ -76,7 +77,7 @@ def _joined(sample: list[Rows], size: int = 4096) -> list[Rows]:
     return [Rows.concatenate(group) for group in groups]
 
 
-def rehearse(sample: InMemory, runs: Sequence[Run], ridge: np.ndarray, keep_start: bool) -> list[Run]:
+def fit_pilot(sample: InMemory, runs: Sequence[SolverRun], ridge: np.ndarray, keep_start: bool) -> list[SolverRun]:
     """Give each run a Hessian from the sample, and the sample's optimum unless ``keep_start``.
 
     ``ridge`` is a weak penalty per column, for what only the sample separates. Returns the sample's fits.
@@ -92,14 +93,14 @@ def rehearse(sample: InMemory, runs: Sequence[Run], ridge: np.ndarray, keep_star
     if not keep_start:
         _guess_hessians(sample, trials)
         solve(sample, quasi_newton, trials)
-    wanted = [(run.objective, trial.point, steering_order(run)) for run, trial in zip(runs, trials, strict=True)]
+    wanted = [(run.objective, trial.point, steering_hessian(run)) for run, trial in zip(runs, trials, strict=True)]
     for run, trial, evaluation in zip(runs, trials, evaluate_all(sample, wanted), strict=True):
         run.point, run.hessian = trial.point, evaluation.hessian
         trial.objective, trial.latest = run.objective, evaluation
     return trials
 
 
-def _guess_hessians(sample: InMemory, runs: Sequence[Run]) -> None:
+def _guess_hessians(sample: InMemory, runs: Sequence[SolverRun]) -> None:
     """With no features yet, every row has the same curvature, so one Gram matrix serves all the classes."""
     coordinates = runs[0].objective.coordinates
     if len(runs) * len(coordinates.free) == 1:

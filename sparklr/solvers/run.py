@@ -1,7 +1,7 @@
 """What every solver shares: its task, its progress, and how it asks for passes.
 
 A solver is a generator. It yields what it needs from the rows, is sent the answer, records each accepted
-point in its ``Run``, and returns why it stopped. It never touches the rows itself, so one loop can serve
+point in its ``SolverRun``, and returns why it stopped. It never touches the rows itself, so one loop can serve
 any number of solvers from the same passes, and checkpoint them all.
 """
 
@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparklr.maths.objective import Evaluation, Objective
-from sparklr.maths.passes import Order
+from sparklr.objective.function import Evaluation, Objective
+from sparklr.objective.kernel import Derivatives
 
 
 class Stop(StrEnum):
@@ -31,7 +31,7 @@ class Stop(StrEnum):
 
 class Request(NamedTuple):
     point: np.ndarray
-    order: Order = Order.GRADIENT
+    derivatives: Derivatives = Derivatives.GRADIENT
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Controls:
 
 
 @dataclass
-class Run:
+class SolverRun:
     objective: Objective
     controls: Controls
     base: np.ndarray  # the point that predicts the classes' shares
@@ -61,7 +61,7 @@ class Run:
     stop: Stop | None = None
 
     @property
-    def here(self) -> Evaluation:
+    def current(self) -> Evaluation:
         assert self.latest is not None, "the run has not started"
         return self.latest
 
@@ -71,7 +71,7 @@ class Run:
 
     def close_enough(self, decrement: float) -> bool:
         # On separable data the objective falls towards 0, and a purely relative test would never be met.
-        return decrement <= self.controls.tol * max(self.here.value, 1e-3 * self.base_value)
+        return decrement <= self.controls.tol * max(self.current.value, 1e-3 * self.base_value)
 
     @property
     def exhausted(self) -> bool:
@@ -82,41 +82,41 @@ class Run:
 
 
 Steps = Generator[Any, Any, Stop]
-Solver = Callable[[Run], Steps]
+Solver = Callable[[SolverRun], Steps]
 
 
-def begin(run: Run, order: Order = Order.GRADIENT) -> Generator[Request, Evaluation, None]:
+def begin(run: SolverRun, derivatives: Derivatives = Derivatives.GRADIENT) -> Generator[Request, Evaluation, None]:
     """Evaluate the starting point, and give it up if it is worse than knowing nothing."""
     penalty = run.objective.penalty
-    run.latest = yield Request(penalty.clip(run.point), order)
-    if run.iteration == 0 and not run.here.value <= run.base_value * (1 + 1e-9):
+    run.latest = yield Request(penalty.clip(run.point), derivatives)
+    if run.iteration == 0 and not run.current.value <= run.base_value * (1 + 1e-9):
         base = penalty.clip(run.base)
-        if not np.array_equal(base, run.here.point):
-            other = yield Request(base, order)
-            if not run.here.value <= other.value:
+        if not np.array_equal(base, run.current.point):
+            other = yield Request(base, derivatives)
+            if not run.current.value <= other.value:
                 run.latest, run.hessian = other, None
-    run.point = run.here.point
+    run.point = run.current.point
 
 
 def search(
-    run: Run, along: Callable[[float], np.ndarray], order: Order = Order.GRADIENT
+    run: SolverRun, along: Callable[[float], np.ndarray], derivatives: Derivatives = Derivatives.GRADIENT
 ) -> Generator[Request, Evaluation, tuple[Evaluation | None, float]]:
     """Backtrack from ``along(1)`` until the objective falls enough. Returns the point and the length."""
-    here, penalty, length = run.here, run.objective.penalty, 1.0
+    current, penalty, length = run.current, run.objective.penalty, 1.0
     for _ in range(40):
         point = along(length)
-        move = point - here.point
-        kinks = penalty.l1_value(point) - penalty.l1_value(here.point)
-        promised = float(here.gradient @ move) + kinks
+        move = point - current.point
+        kinks = penalty.l1_value(point) - penalty.l1_value(current.point)
+        promised = float(current.gradient @ move) + kinks
         if promised >= 0:
             length /= 2
             continue
-        trial = yield Request(point, order)
-        gained = trial.value - here.value
+        trial = yield Request(point, derivatives)
+        gained = trial.value - current.value
         if gained <= 1e-4 * promised:
             return trial, length
         # Once differences in the objective are mere rounding, the slope still shows an overshoot.
-        if abs(gained) <= 1e-13 * here.value and trial.gradient @ move + kinks <= -0.8 * promised:
+        if abs(gained) <= 1e-13 * current.value and trial.gradient @ move + kinks <= -0.8 * promised:
             return trial, length
         parabola = promised / (2 * (promised - gained)) if np.isfinite(gained) else 0
         length *= min(max(parabola, 0.02), 0.5)

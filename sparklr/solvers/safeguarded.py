@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparklr.maths.basis import Basis, Derivatives, Differentiator
-from sparklr.maths.directional import Line
-from sparklr.maths.penalty import Penalty
-from sparklr.maths.quadratic import newton_target
+from sparklr.objective.basis import Basis, Differentiator, QuadraticModel
+from sparklr.objective.directional import Line
+from sparklr.objective.penalty import Penalty
+from sparklr.objective.quadratic import newton_target
 from sparklr.solvers.run import Stop
 
 _MAX_ITER = 200
@@ -32,7 +32,7 @@ class SafeguardedNewton:
     """``advance`` stops at the optimum, or where only rows that are fitted almost perfectly still move."""
 
     differentiator: Differentiator
-    here: Derivatives
+    current: QuadraticModel
     column_rms: np.ndarray | None  # per coefficient; without it, even the last step is checked by a pass
     tol: float
     least_value: float  # the tolerance is relative to the objective, or to this if that is smaller
@@ -43,12 +43,12 @@ class SafeguardedNewton:
 
     @property
     def point(self) -> np.ndarray:
-        return self._penalty.clip(self.here.point + self.final_step)
+        return self._penalty.clip(self.current.point + self.final_step)
 
     @property
     def constrained(self) -> np.ndarray:
         """For each coefficient, whether it has a bound or an L1 penalty."""
-        return np.broadcast_to(self._penalty.constrained, self.here.point.shape)
+        return np.broadcast_to(self._penalty.constrained, self.current.point.shape)
 
     @property
     def _penalty(self) -> Penalty:
@@ -61,13 +61,13 @@ class SafeguardedNewton:
         """
         previous, self.final_step = np.inf, 0.0
         while self.iterations < _MAX_ITER:
-            pivots = self.here.basis.pivots
-            self.here, self.root = self.differentiator.conditioned(self.here, self.constrained[pivots])
+            pivots = self.current.basis.pivots
+            self.current, self.root = self.differentiator.conditioned(self.current, self.constrained[pivots])
             if self.root is None:
                 return Stop.STALLED
             amounts, decrement = self._newton_step()
-            step = self.here.basis.expand(amounts)
-            level, self.step = max(self.here.value, self.least_value), step
+            step = self.current.basis.expand(amounts)
+            level, self.step = max(self.current.value, self.least_value), step
             small = decrement <= self.tol * level
             noisy = previous / 4 < decrement <= _NOISY_DECREMENT * level
             if small and self.column_rms is not None and np.abs(step * self.column_rms).max(initial=0) <= _SETTLED:
@@ -77,9 +77,9 @@ class SafeguardedNewton:
             trial = self._try(step, decrement, 1.0)
             reach = trial.reach.largest
             if reach < _SAFE_REACH and ((small and reach < _FINAL_REACH) or noisy):
-                self.here, self.root = self.differentiator.conditioned(trial, self.constrained[pivots])
+                self.current, self.root = self.differentiator.conditioned(trial, self.constrained[pivots])
                 return Stop.STALLED if self.root is None else Stop.CONVERGED
-            running_away = (small or noisy) and reach >= _SAFE_REACH and trial.value <= self.here.value + trial.noise
+            running_away = (small or noisy) and reach >= _SAFE_REACH and trial.value <= self.current.value + trial.noise
             if running_away and self._penalty.smooth and reach < 100:
                 further = self._try(step, decrement, _STRIDE)
                 # The objective has too few digits to show an overshoot here, but its slope has enough.
@@ -88,45 +88,45 @@ class SafeguardedNewton:
                 )
             if (accepted := self._backtracked(trial, step, decrement)) is None:
                 return Stop.STALLED
-            self.here = accepted
+            self.current = accepted
             if running_away:
                 return None
         return Stop.STALLED
 
     def _newton_step(self) -> tuple[np.ndarray, float]:
         """The step along each of the basis's directions, and the decrement. Null directions are left alone."""
-        here, amounts = self.here, np.zeros(len(self.here.basis))
-        live = np.flatnonzero(~here.null)
-        pivots, gradient = here.basis.pivots[live], here.gradient[live]
+        current, amounts = self.current, np.zeros(len(self.current.basis))
+        live = np.flatnonzero(~current.null)
+        pivots, gradient = current.basis.pivots[live], current.gradient[live]
         if not self.constrained[pivots].any():
             assert self.root is not None
             whitened = self.root @ gradient
             amounts[live] = -whitened @ self.root
             return amounts, float(whitened @ whitened)
-        scale, start = np.sqrt(here.hessian.diagonal()[live]), here.point[pivots]
+        scale, start = np.sqrt(current.hessian.diagonal()[live]), current.point[pivots]
         l1, lower, upper = (
-            np.broadcast_to(field, here.point.shape)[pivots]
+            np.broadcast_to(field, current.point.shape)[pivots]
             for field in (self._penalty.l1, self._penalty.lower, self._penalty.upper)
         )
         scaled = Penalty(0.0, l1 / scale, lower * scale, upper * scale)
         origin = start * scale * self.constrained[pivots]
-        correlation = here.hessian[np.ix_(live, live)] / scale / scale[:, None]
+        correlation = current.hessian[np.ix_(live, live)] / scale / scale[:, None]
         target, decrement = newton_target(origin, gradient / scale, correlation, scaled)
         # Zeros and bounds are landed on exactly.
         kinks = [(target == 0) & (l1 > 0), target == scaled.lower, target == scaled.upper]
         amounts[live] = np.select(kinks, [-start, lower - start, upper - start], (target - origin) / scale)
         return amounts, decrement
 
-    def _try(self, step: np.ndarray, decrement: float, length: float) -> Derivatives:
-        here, as_coef = self.here, self.differentiator.objective.coordinates.kernel_coef
-        line = Line(as_coef(here.point), as_coef(step), decrement * here.weight)
-        return self.differentiator.at(self._penalty.clip(here.point + length * step), here.basis, line)
+    def _try(self, step: np.ndarray, decrement: float, length: float) -> QuadraticModel:
+        current, as_coef = self.current, self.differentiator.objective.coordinates.kernel_coef
+        line = Line(as_coef(current.point), as_coef(step), decrement * current.weight)
+        return self.differentiator.at(self._penalty.clip(current.point + length * step), current.basis, line)
 
-    def _backtracked(self, trial: Derivatives, step: np.ndarray, decrement: float) -> Derivatives | None:
-        here, reach, length = self.here, trial.reach, 1.0
+    def _backtracked(self, trial: QuadraticModel, step: np.ndarray, decrement: float) -> QuadraticModel | None:
+        current, reach, length = self.current, trial.reach, 1.0
         for _ in range(60):
-            gained, promised = trial.value - here.value, -length * decrement
-            if gained <= 1e-4 * promised + here.noise or (length * reach.largest < _SAFE_REACH and gained < np.inf):
+            gained, promised = trial.value - current.value, -length * decrement
+            if gained <= 1e-4 * promised + current.noise or (length * reach.largest < _SAFE_REACH and gained < np.inf):
                 return trial
             parabola = promised / (2 * (promised - gained)) if np.isfinite(gained) else 0
             # An outlier with no curvature is a wall, which backtracking would take many passes to find.
@@ -138,4 +138,4 @@ class SafeguardedNewton:
     def restart(self, differentiator: Differentiator, point: np.ndarray, pivots: np.ndarray) -> None:
         """Carry on with another objective, moving only the coefficients in ``pivots``."""
         self.differentiator, self.final_step = differentiator, 0.0
-        self.here = differentiator.at(point, Basis.axes(pivots, len(point)))
+        self.current = differentiator.at(point, Basis.axes(pivots, len(point)))

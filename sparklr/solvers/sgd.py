@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparklr.maths.limit import without
-from sparklr.maths.objective import Objective
-from sparklr.maths.rows import Rows
-from sparklr.solvers.run import Controls, Request, Run, Steps, Stop, begin
+from sparklr.data.rows import Rows
+from sparklr.objective.function import Objective
+from sparklr.objective.limit import without
+from sparklr.solvers.run import Controls, Request, SolverRun, Steps, Stop, begin
 
 
 @dataclass(frozen=True)
@@ -45,19 +45,19 @@ class Averages:
         ]
 
 
-def stochastic(run: Run, n_rows: int) -> Steps:
+def stochastic(run: SolverRun, n_rows: int) -> Steps:
     yield from begin(run)
     controls, objective = run.controls, run.objective
     run.step = run.step or controls.learning_rate or _first_rate(run)
     improved = run.iteration > 0
     while not run.exhausted:
-        here = run.here
-        gradient = None if controls.textbook else here.gradient - objective.penalty.l2 * here.point
-        epoch = Epoch(objective, controls, run.iteration, here.point, run.step, gradient, here.weight / n_rows)
+        current = run.current
+        gradient = None if controls.textbook else current.gradient - objective.penalty.l2 * current.point
+        epoch = Epoch(objective, controls, run.iteration, current.point, run.step, gradient, current.weight / n_rows)
         trial = yield Request((yield epoch))
         if controls.learning_rate and run.blew_up(trial):
             return Stop.DIVERGED
-        better = trial.value <= here.value * (1 + 1e-12)
+        better = trial.value <= current.value * (1 + 1e-12)
         improved |= better
         if controls.learning_rate or better:
             run.accept(trial)
@@ -69,7 +69,7 @@ def stochastic(run: Run, n_rows: int) -> Steps:
     return Stop.EPOCHS if improved else Stop.DIVERGED
 
 
-def _first_rate(run: Run) -> float:
+def _first_rate(run: SolverRun) -> float:
     """The usual safe length for a mini-batch: its curvature is the full one plus a share of the trace."""
     trace = 1 + float(np.sum(np.broadcast_to(run.curvature, run.point.shape))) / len(run.objective.loss.classes)
     return 1 / (1 + np.sqrt(trace) + 2 * trace / run.controls.batch_size)

@@ -12,9 +12,9 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from sparklr.data.names import Names
 from sparklr.errors import InputError, suggestion
 from sparklr.export.sql_text import quoted
-from sparklr.features.names import Names
 from sparklr.spark.comparisons import Comparison
 from sparklr.spark.failures import first_sentences
 from sparklr.spark.formats.opened import Table

@@ -4,11 +4,11 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sparklr.data.spec import ModelSpec, Trials
 from sparklr.errors import InputError
-from sparklr.features.layout import Layout, Trials
 from sparklr.metrics.summary import Metrics, summarise
 from sparklr.model.feed import Counts, warn_of_faults
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
 from sparklr.model.result import DataNotes
 from sparklr.model.segments import SegmentedAssessment, assess_segments
 from sparklr.settings.applying import EvaluateSettings
@@ -28,23 +28,23 @@ class Evaluation(Metrics):
     segments: dict[str, Metrics]  # by each value of `segment`, the largest first
 
 
-def evaluate(fitted: Fitted, data: Any, settings: EvaluateSettings) -> Evaluation:
+def evaluate(fitted: FittedModel, data: Any, settings: EvaluateSettings) -> Evaluation:
     selection = open_for(fitted, data, settings)
-    weight = settings.weight or fitted.recipe.weight
+    weight = settings.weight or fitted.read_spec.weight
     if weight is not None and settings.weight is None and not selection.has(weight):
         log.warning("The data has no column %r, which weighted the training rows, so each row counts once.", weight)
         weight = None
-    label = settings.label or fitted.recipe.label
+    label = settings.label or fitted.read_spec.label
     role = "label" if settings.label else "model's training label"
     selection = selection.with_expression(label, role)
     trials = _trials(fitted, selection, label, settings)
-    layout = replace(fitted.scorer.layout, label=label, weight=weight, segment=settings.segment, trials=trials)
-    assessed = _assessed(fitted, selection, layout)
+    spec = replace(fitted.scorer.spec, label=label, weight=weight, segment=settings.segment, trials=trials)
+    assessed = _assessed(fitted, selection, spec)
     found, classes = assessed.whole, list(fitted.scorer.classes.values)
-    if not found.census.rows:
-        refuse_no_rows(found.census, "evaluate")
-    notes = DataNotes(dict(found.census.dropped), dict(found.imputed), dict(found.unseen))
-    warn_of_faults(fitted, Counts(found.census.rows, unseen=found.unseen, imputed=found.imputed))
+    if not found.row_counts.rows:
+        refuse_no_rows(found.row_counts, "evaluate")
+    notes = DataNotes(dict(found.row_counts.dropped), dict(found.imputed), dict(found.unseen))
+    warn_of_faults(fitted, Counts(found.row_counts.rows, unseen=found.unseen, imputed=found.imputed))
     for column, count in notes.unseen.items():
         log.info("Rows with a level of %r that the model never saw: %s.", column, f"{count:,}")
     segments = {level: summarise(sums, classes) for level, sums in assessed.segments.items()}
@@ -52,9 +52,9 @@ def evaluate(fitted: Fitted, data: Any, settings: EvaluateSettings) -> Evaluatio
     return Evaluation(**vars(summarise(found.sums, classes)), data=notes, segments=largest_first)
 
 
-def _trials(fitted: Fitted, selection: Selection, label: str, settings: EvaluateSettings) -> Trials | None:
+def _trials(fitted: FittedModel, selection: Selection, label: str, settings: EvaluateSettings) -> Trials | None:
     """Another label is taken for one outcome per row, unless it comes with `trials`."""
-    trained = fitted.recipe.trials if label == fitted.recipe.label else None
+    trained = fitted.read_spec.trials if label == fitted.read_spec.label else None
     column = settings.trials or (None if trained is None else trained.column)
     if column is not None and fitted.scorer.classes.texts != ["0", "1"]:
         raise InputError("`trials` needs a model whose classes are 0 and 1, with 1 as the positive one.")
@@ -62,11 +62,11 @@ def _trials(fitted: Fitted, selection: Selection, label: str, settings: Evaluate
     return read_trials(selection, label, column, None if trained is None else trained.shares)
 
 
-def _assessed(fitted: Fitted, selection: Selection, layout: Layout) -> SegmentedAssessment:
+def _assessed(fitted: FittedModel, selection: Selection, spec: ModelSpec) -> SegmentedAssessment:
     check_columns(fitted, selection)
-    if layout.weight is not None and selection.kind(layout.weight, "weight column") != "numeric":
-        raise InputError(f"The weight column {layout.weight!r} should be numeric.")
-    with SparkBlocks(with_segment(selection, layout.segment), layout, once=True) as blocks:
+    if spec.weight is not None and selection.kind(spec.weight, "weight column") != "numeric":
+        raise InputError(f"The weight column {spec.weight!r} should be numeric.")
+    with SparkBlocks(with_segment(selection, spec.segment), spec, once=True) as blocks:
         found = blocks.aggregate(assess_segments, fitted.scorer)
-    found.whole.census.refuse_faults()
+    found.whole.row_counts.refuse_faults()
     return found

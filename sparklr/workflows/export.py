@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from sparklr.errors import InputError, listing
 from sparklr.export import mllib, sql
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
 from sparklr.settings.applying import ExportSettings
 from sparklr.storage.location import Location, locate
 from sparklr.workflows.replacing import not_ours, taken, write_together
@@ -13,18 +13,18 @@ from sparklr.workflows.replacing import not_ours, taken, write_together
 log = logging.getLogger(__name__)
 
 
-def export(fitted: Fitted, settings: ExportSettings) -> None:
+def export(fitted: FittedModel, settings: ExportSettings) -> None:
     writer = {"mllib": _to_mllib, "onnx": _to_onnx, "sql": _to_sql}[settings.to]
     writer(fitted, locate(settings.output), settings.overwrite)
 
 
-def _to_sql(fitted: Fitted, target: Location, overwrite: bool) -> None:
+def _to_sql(fitted: FittedModel, target: Location, overwrite: bool) -> None:
     _write_file(target, sql.expression(fitted).encode(), sql.MARK.encode(), overwrite)
-    if vectors := [feature.name for feature in fitted.scorer.layout.vectors]:
+    if vectors := [feature.name for feature in fitted.scorer.spec.vectors]:
         log.info("SQL cannot read a Vector, so give it %s as an array; vector_to_array converts one.", listing(vectors))
 
 
-def _to_onnx(fitted: Fitted, target: Location, overwrite: bool) -> None:
+def _to_onnx(fitted: FittedModel, target: Location, overwrite: bool) -> None:
     if find_spec("onnx") is None:
         raise InputError("Exporting to ONNX needs the onnx package: pip install 'sparklr[onnx]'.")
     from sparklr.export import onnx
@@ -33,7 +33,7 @@ def _to_onnx(fitted: Fitted, target: Location, overwrite: bool) -> None:
     _announce_indices(fitted)
 
 
-def _to_mllib(fitted: Fitted, folder: Location, overwrite: bool) -> None:
+def _to_mllib(fitted: FittedModel, folder: Location, overwrite: bool) -> None:
     files = mllib.files(fitted.scorer)
     folder.check_writable()
     if folder.list():
@@ -41,7 +41,7 @@ def _to_mllib(fitted: Fitted, folder: Location, overwrite: bool) -> None:
         ours = mllib.MARK in metadata.read_bytes(64) if metadata.exists() else data.exists()
         _check_replaceable(folder, ours, overwrite)
     write_together(folder, files, replace=True)
-    log.info("The model reads `features`, a Vector of %s in that order.", listing(fitted.scorer.layout.columns))
+    log.info("The model reads `features`, a Vector of %s in that order.", listing(fitted.scorer.spec.columns))
     _announce_indices(fitted)
 
 
@@ -64,5 +64,5 @@ def _check_replaceable(target: Location, ours: bool, overwrite: bool) -> None:
         raise taken(target, "an export")
 
 
-def _announce_indices(fitted: Fitted) -> None:
+def _announce_indices(fitted: FittedModel) -> None:
     log.info("Its predictions are indices, from 0, into the classes %s.", listing(fitted.scorer.classes.values))

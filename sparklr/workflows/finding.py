@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sparklr.errors import InputError
 from sparklr.lifecycle.records import Version
 from sparklr.lifecycle.store import Store, is_store
-from sparklr.model.envelope import MODEL_FILE
+from sparklr.model.io import MODEL_FILE
 from sparklr.storage.location import Location, locate
 
 log = logging.getLogger(__name__)

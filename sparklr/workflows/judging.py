@@ -8,8 +8,9 @@ from operator import add
 
 import numpy as np
 
+from sparklr.data.aggregator import Aggregator
+from sparklr.data.spec import Span
 from sparklr.errors import InputError, listing
-from sparklr.features.layout import Span
 from sparklr.lifecycle import records
 from sparklr.lifecycle.base_rate import BaseRate
 from sparklr.lifecycle.checks import settled
@@ -26,9 +27,8 @@ from sparklr.lifecycle.records import Version
 from sparklr.lifecycle.segments import segment_scores
 from sparklr.lifecycle.store import Store, fingerprint
 from sparklr.lifecycle.unrest import effect_error
-from sparklr.maths.rows import Aggregator
 from sparklr.metrics.summary import Metrics, summarise
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
 from sparklr.model.result import FitResult
 from sparklr.report.facts import cautions
 from sparklr.settings.retraining import RetrainSettings
@@ -36,7 +36,7 @@ from sparklr.spark.passes.blocks import SparkBlocks
 from sparklr.spark.selection import Selection
 from sparklr.storage.location import redact
 from sparklr.workflows.data.binding import check_columns
-from sparklr.workflows.data.loading import Loaded
+from sparklr.workflows.data.loading import Dataset
 from sparklr.workflows.models import read_version
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Champion:
     version: Version
-    fitted: Fitted
+    fitted: FittedModel
     profile: Profile | None
     settings: dict[str, str] | None = None  # a hash of each, read only if the profile has no history
 
@@ -73,22 +73,22 @@ def open_champion(store: Store, version: Version | None) -> Champion | None:
     return Champion(version, read_version(store, version), profile, settings)
 
 
-def _same_job(champion: Fitted, challenger: Fitted) -> bool:
+def _same_job(champion: FittedModel, challenger: FittedModel) -> bool:
     """Whether they have the same features, weights and penalty. One that is tuned or learned may move."""
 
-    def job(fitted: Fitted) -> tuple[object, ...]:
+    def job(fitted: FittedModel) -> tuple[object, ...]:
         result, scorer = fitted.result, fitted.scorer
         penalty = "tuned" if result.tuning else (result.reg, result.l1_ratio)
-        return set(scorer.encoder.features), scorer.offset, fitted.recipe.weight, penalty
+        return set(scorer.encoder.features), scorer.offset, fitted.read_spec.weight, penalty
 
     return job(champion) == job(challenger)
 
 
 @dataclass(frozen=True)
 class Challenger:
-    fitted: Fitted
+    fitted: FittedModel
     as_of: datetime | None
-    loaded: Loaded
+    dataset: Dataset
     settings: RetrainSettings
 
     def judge(self, champion: Champion | None) -> tuple[Findings, Profile]:
@@ -99,10 +99,10 @@ class Challenger:
         if champion is not None:
             class_weight = champion.class_weight(self.settings.class_weight, now.class_weight)
             data = DataChecks(now, champion.fitted, champion.profile, class_weight)
-        n_slopes = (self.loaded.encoder.starts[-1] - 1) * (len(self.loaded.classes) - 1)
+        n_slopes = (self.dataset.encoder.starts[-1] - 1) * (len(self.dataset.classes) - 1)
         straying = effect_error(now.unrest, len(np.unique(now.holdout.rows["period"])))
         base_rate = BaseRate(
-            self.loaded.class_totals, self._restoring, self._weights, n_slopes, straying, now.has_telling_feature
+            self.dataset.class_totals, self._restoring, self._weights, n_slopes, straying, now.has_telling_feature
         )
         same_job = champion is not None and _same_job(champion.fitted, self.fitted)
         settings, hard_limit = self.settings, "max_regression" in self.settings.model_fields_set
@@ -127,38 +127,43 @@ class Challenger:
 
     def _metrics(self, champion: Champion | None) -> tuple[Metrics, Metrics | None, dict[str, Paired], str | None]:
         """The challenger's, and either the champion's and their paired sums, or what stands in the way of those."""
-        class_weight = dict(zip(self.loaded.classes.texts, self._weights, strict=True))
-        trial, obstacle = Trial(self.loaded.layout, class_weight, self._sampling_weights), None
+        class_weight = dict(zip(self.dataset.classes.texts, self._weights, strict=True))
+        trial, obstacle = Trial(self.dataset.spec, class_weight, self._sampling_weights), None
         if champion is not None:
             try:
                 return *self._side_by_side(trial, champion.fitted), None
             except InputError as error:
                 obstacle = redact(str(error))
-        return self._own_metrics(self.loaded.blocks, trial, self.loaded.survey.census.holdout_rows), None, {}, obstacle
+        return (
+            self._own_metrics(self.dataset.blocks, trial, self.dataset.statistics.row_counts.holdout_rows),
+            None,
+            {},
+            obstacle,
+        )
 
-    def _side_by_side(self, trial: Trial, champion: Fitted) -> tuple[Metrics, Metrics, dict[str, Paired]]:
-        split, classes = champion.recipe.split, champion.scorer.classes
-        if set(classes.texts) != set(self.loaded.classes.texts):
+    def _side_by_side(self, trial: Trial, champion: FittedModel) -> tuple[Metrics, Metrics, dict[str, Paired]]:
+        split, classes = champion.read_spec.split, champion.scorer.classes
+        if set(classes.texts) != set(self.dataset.classes.texts):
             raise InputError(
                 f"The champion's classes are {listing(classes.values)}, "
-                f"and the challenger's are {listing(self.loaded.classes.values)}."
+                f"and the challenger's are {listing(self.dataset.classes.values)}."
             )
         if split is None:
             raise InputError("The champion was trained with no holdout, so it may have seen any row.")
-        if self.loaded.selection is not None:
-            check_columns(champion, self.loaded.selection)
+        if self.dataset.selection is not None:
+            check_columns(champion, self.dataset.selection)
         trial = trial.against(champion.scorer, split)
-        if trial.layout == self.loaded.layout:
-            return self._compared(self.loaded.blocks, trial, champion)
+        if trial.spec == self.dataset.spec:
+            return self._compared(self.dataset.blocks, trial, champion)
         log.info("Reading the holdout again, with the columns that only the champion needs.")
         selection = self._selection.with_expression(split.column, f"champion's {split.by}")
-        assert trial.layout.split is not None
-        holdout_only = replace(trial.layout, split=replace(trial.layout.split, train=Span(0, 0)), missing="impute")
+        assert trial.spec.split is not None
+        holdout_only = replace(trial.spec, split=replace(trial.spec.split, train=Span(0, 0)), missing="impute")
         with SparkBlocks(selection, holdout_only) as blocks:
             return self._compared(blocks, trial, champion)
 
     def _compared(
-        self, blocks: Aggregator, trial: Trial, champion: Fitted
+        self, blocks: Aggregator, trial: Trial, champion: FittedModel
     ) -> tuple[Metrics, Metrics, dict[str, Paired]]:
         found = blocks.aggregate(compare, trial, self.fitted.scorer, champion.scorer)
         theirs = summarise(found.champion, list(champion.scorer.classes.values))
@@ -167,9 +172,9 @@ class Challenger:
     def _own_metrics(self, blocks: Aggregator, trial: Trial, n_rows: int) -> Metrics:
         """The fit has measured the whole holdout already, which saves a pass if those are the rows to judge on."""
         measured = self.fitted.result.holdout_metrics
-        if measured is not None and measured.rows == n_rows and self.loaded.encoding.class_weight is None:
+        if measured is not None and measured.rows == n_rows and self.dataset.encoding.class_weight is None:
             return measured
-        return summarise(blocks.aggregate(measure, trial, self.fitted.scorer), list(self.loaded.classes.values))
+        return summarise(blocks.aggregate(measure, trial, self.fitted.scorer), list(self.dataset.classes.values))
 
     def _drift(
         self, champion: Champion | None, profile: Profile, now: Evidence, judged: Metrics | None
@@ -179,28 +184,28 @@ class Challenger:
         return drift(champion.fitted, champion.profile, self.fitted, profile, now.holdout, judged)
 
     def _evidence(self, earlier: History | None) -> Evidence:
-        loaded, selection = self.loaded, self.loaded.selection
-        plan = Plan.of(loaded.layout, loaded.survey, loaded.classes, self._sampling_weights)
+        dataset, selection = self.dataset, self.dataset.selection
+        plan = Plan.of(dataset.spec, dataset.statistics, dataset.classes, self._sampling_weights)
         if earlier is not None:
             plan = plan.watching(earlier.periods, self._in_cases(self.fitted).rows)
         columns = selection.frame.schema.fields[: len(selection.names)] if selection else []
         schema = {column.name: column.dataType.simpleString() for column in columns}
-        weights = loaded.encoding.class_weight
-        named = {} if weights is None else dict(zip(loaded.classes.texts, weights.tolist(), strict=True))
+        weights = dataset.encoding.class_weight
+        named = {} if weights is None else dict(zip(dataset.classes.texts, weights.tolist(), strict=True))
         named = {text: weight for text, weight in named.items() if weight != 1}
         class_weight = "balanced" if self.settings.class_weight == "balanced" else named
-        return Evidence(self.fitted, plan, loaded.blocks.aggregate(observe, plan), schema, class_weight, earlier)
+        return Evidence(self.fitted, plan, dataset.blocks.aggregate(observe, plan), schema, class_weight, earlier)
 
     @property
     def _sampling_weights(self) -> bool:
         return self.fitted.result.weight_kind == "sampling"
 
-    def _in_cases(self, fitted: Fitted) -> FitResult:
+    def _in_cases(self, fitted: FittedModel) -> FitResult:
         """The result, with each row of counts taken as the rows that it stands for."""
         result = fitted.result
-        if result.train_metrics is None or not (fitted.recipe.weight or fitted.recipe.trials):
+        if result.train_metrics is None or not (fitted.read_spec.weight or fitted.read_spec.trials):
             return result
-        restoring = np.array([1 / fitted.recipe.negative_rate] + [1] * (len(result.classes) - 1))
+        restoring = np.array([1 / fitted.read_spec.negative_rate] + [1] * (len(result.classes) - 1))
         counted = self._counted(result.train_metrics, restoring)
         return replace(result, rows=counted.rows, train_metrics=counted)
 
@@ -213,16 +218,16 @@ class Challenger:
 
     @property
     def _selection(self) -> Selection:
-        assert self.loaded.selection is not None
-        return self.loaded.selection
+        assert self.dataset.selection is not None
+        return self.dataset.selection
 
     @property
     def _restoring(self) -> np.ndarray:
         """Per class: negatives that were sampled down count for those left out."""
-        return np.array([1 / self.settings.negative_rate] + [1] * (len(self.loaded.classes) - 1))
+        return np.array([1 / self.settings.negative_rate] + [1] * (len(self.dataset.classes) - 1))
 
     @property
     def _weights(self) -> np.ndarray:
         """Class weights bend probabilities on purpose, so a model is judged under those that it was fitted with."""
-        class_weight = self.loaded.encoding.class_weight
+        class_weight = self.dataset.encoding.class_weight
         return self._restoring * (1 if class_weight is None else class_weight)

@@ -13,8 +13,8 @@ from sparklr.errors import InputError
 from sparklr.lifecycle.records import Version
 from sparklr.lifecycle.store import Store, is_store
 from sparklr.model import file
-from sparklr.model.envelope import MODEL_FILE, is_model
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
+from sparklr.model.io import MODEL_FILE, is_model
 from sparklr.model.margins import log_probabilities
 from sparklr.storage.location import Location
 from sparklr.workflows.finding import find_model, in_store
@@ -29,12 +29,12 @@ _REPORT_MARK = b'<meta name="generator" content="sparklr">'
 
 def open_model(
     path: str | os.PathLike[str] | Location, version: int | None = None, as_of: datetime | None = None
-) -> tuple[Fitted, Version | None]:
+) -> tuple[FittedModel, Version | None]:
     found = find_model(path, version, as_of)
     return file.decode(found.content, found.place), found.version
 
 
-def read_version(store: Store, version: Version) -> Fitted:
+def read_version(store: Store, version: Version) -> FittedModel:
     found = in_store(store, version)
     return file.decode(found.content, found.place)
 
@@ -54,7 +54,7 @@ def check_destination(folder: Location, overwrite: bool) -> None:
             raise not_ours(folder / REPORT_FILE, "a report")
 
 
-def save_model(fitted: Fitted, folder: Location, overwrite: bool) -> None:
+def save_model(fitted: FittedModel, folder: Location, overwrite: bool) -> None:
     """Replace the model in one step, and its report with it. After a failure, the earlier pair is whole."""
     check_destination(folder, overwrite)
     try:
@@ -63,7 +63,7 @@ def save_model(fitted: Fitted, folder: Location, overwrite: bool) -> None:
         raise taken(folder, "a model") from None
 
 
-def render_report(fitted: Fitted, sections: Sequence["Section"] = ()) -> bytes:
+def render_report(fitted: FittedModel, sections: Sequence["Section"] = ()) -> bytes:
     # Imported here because the plotting library takes longer to load than most commands take to run.
     from sparklr.report.page import render
 

@@ -9,6 +9,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from sparklr.checkpoints.folder import Checkpoints
+from sparklr.glm.constraints import limits_of
+from sparklr.glm.fit import checkpoints_for, fit_dataset
 from sparklr.lifecycle import records
 from sparklr.lifecycle.checks import Check
 from sparklr.lifecycle.drift import Drift
@@ -18,16 +20,14 @@ from sparklr.lifecycle.records import Version
 from sparklr.lifecycle.segments import SegmentScores
 from sparklr.lifecycle.store import ChampionChanged, Run, Store, is_store, refuse_occupied
 from sparklr.model import file
-from sparklr.model.envelope import MODEL_FILE
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
+from sparklr.model.io import MODEL_FILE
 from sparklr.settings.retraining import RetrainSettings
 from sparklr.solvers.run import Stop
 from sparklr.spark.session import session_for
 from sparklr.storage.location import locate, redact
 from sparklr.workflows.data.holdout import as_moment
-from sparklr.workflows.data.loading import Loaded, load
-from sparklr.workflows.fit.constraints import limits_of
-from sparklr.workflows.fit.fitting import checkpoints_for, fit_loaded
+from sparklr.workflows.data.loading import Dataset, load
 from sparklr.workflows.judging import Challenger, Champion, open_champion
 from sparklr.workflows.models import REPORT_FILE, render_report
 from sparklr.workflows.verdict import sections
@@ -98,14 +98,14 @@ def retrain(data: Any, settings: RetrainSettings) -> Outcome:
     place.check_writable()
     refuse_occupied(place)
     champion = open_champion(store, store.current()) if store else None
-    with load(data, _ending_at(settings, run.as_of if run else None), settings.segment) as loaded:
+    with load(data, _ending_at(settings, run.as_of if run else None), settings.segment) as dataset:
         # Nothing is written until the settings have met the data, so that a mistake does not use up the id.
-        limits_of(loaded, settings)
-        as_of = _end_of(loaded)
+        limits_of(dataset, settings)
+        as_of = _end_of(dataset)
         store = store or Store(place, create=True)
         run = store.claim(settings.run_id, settings.deciding, as_of)
-        fitted = _fit(loaded, _ending_at(settings, as_of), champion, run)
-        decision = _decide(store, run, Challenger(fitted, as_of, loaded, settings), champion)
+        fitted = _fit(dataset, _ending_at(settings, as_of), champion, run)
+        decision = _decide(store, run, Challenger(fitted, as_of, dataset, settings), champion)
     return _outcome(store, run, decision, repeated=False)
 
 
@@ -113,22 +113,22 @@ def _ending_at(settings: RetrainSettings, as_of: datetime | None) -> RetrainSett
     return settings if as_of is None else settings.model_copy(update={"as_of": as_of})
 
 
-def _end_of(loaded: Loaded) -> datetime | None:
+def _end_of(dataset: Dataset) -> datetime | None:
     """A holdout by id says nothing about time."""
-    split = loaded.layout.split
+    split = dataset.spec.split
     assert split is not None and split.holdout.end is not None
     return as_moment(split.holdout.end) if split.by == "time" else None
 
 
-def _fit(loaded: Loaded, settings: RetrainSettings, champion: Champion | None, run: Run) -> Fitted:
-    checkpoints = checkpoints_for(run.checkpoints, loaded, settings)
-    fitted = fit_loaded(loaded, settings, champion.fitted.scorer if champion else None, checkpoints)
+def _fit(dataset: Dataset, settings: RetrainSettings, champion: Champion | None, run: Run) -> FittedModel:
+    checkpoints = checkpoints_for(run.checkpoints, dataset, settings)
+    fitted = fit_dataset(dataset, settings, champion.fitted.scorer if champion else None, checkpoints)
     if champion is None or fitted.result.converged or fitted.result.stop_reason == Stop.SEPARATED:
         return fitted
     # A champion can be a hopeless start, as after a change of units, and would then fail every run to come.
     log.info("Fitting again, this time not from the champion's coefficients.")
     checkpoints.clear()
-    return fit_loaded(loaded, settings, None, checkpoints)
+    return fit_dataset(dataset, settings, None, checkpoints)
 
 
 def _decide(store: Store, run: Run, challenger: Challenger, champion: Champion | None) -> Version:

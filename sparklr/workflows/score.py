@@ -11,7 +11,7 @@ from pyspark.sql.types import NullType
 
 from sparklr.errors import InputError, listing, type_name
 from sparklr.model.feed import BROKEN, Counts, faults, warn_of_faults
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
 from sparklr.settings.applying import ScoreSettings
 from sparklr.spark.scoring.frames import scored
 from sparklr.spark.scoring.output import VERSION_COLUMN, write_scores
@@ -28,20 +28,20 @@ _ADDED = ("prediction", "probability")
 _MOST_FAULTS = 5
 
 
-def transform(fitted: Fitted, frame: Any) -> DataFrame:
+def transform(fitted: FittedModel, frame: Any) -> DataFrame:
     if not is_frame(frame):
         raise InputError(
             f"`transform` takes a Spark DataFrame, not {type_name(frame)}. For local rows, use `predict_proba`."
         )
     selection = Selection(frame)
     _check(fitted, selection, _ADDED)
-    if empty := [name for name in fitted.scorer.layout.columns if selection.field(name).dataType == NullType()]:
+    if empty := [name for name in fitted.scorer.spec.columns if selection.field(name).dataType == NullType()]:
         log.warning("Every value of %s is null.", listing(empty))
-    rows = scored(fitted.scorer, fitted.recipe.kinds, selection)
+    rows = scored(fitted.scorer, fitted.read_spec.kinds, selection)
     return rows.finished(rows.frame)
 
 
-def score(fitted: Fitted, version: int | None, model: Location, settings: ScoreSettings) -> Counts:
+def score(fitted: FittedModel, version: int | None, model: Location, settings: ScoreSettings) -> Counts:
     """``model`` is where the model was read from, and ``version`` its number if that is a store."""
     assert settings.data is not None
     folder = resolved(locate(settings.output))
@@ -57,7 +57,7 @@ def score(fitted: Fitted, version: int | None, model: Location, settings: ScoreS
     in_path = _named_in_path(folder, selection, version)
     written_version = None if VERSION_COLUMN in in_path else version
     with publishing(folder, settings.overwrite) as staged:
-        counts = write_scores(fitted.scorer, fitted.recipe.kinds, selection, written_version, staged, in_path)
+        counts = write_scores(fitted.scorer, fitted.read_spec.kinds, selection, written_version, staged, in_path)
         if not settings.force and (found := faults(fitted, counts, BROKEN)):
             raise InputError(
                 f"{' '.join(found[:_MOST_FAULTS])} The feed looks broken, so {folder} is left as it was. "
@@ -97,13 +97,13 @@ def _named_in_path(folder: Location, selection: Selection, version: int | None) 
     return found
 
 
-def _check(fitted: Fitted, selection: Selection, added: Sequence[str]) -> None:
+def _check(fitted: FittedModel, selection: Selection, added: Sequence[str]) -> None:
     check_columns(fitted, selection)
     if taken := [name for name in selection.names if name.casefold() in added]:
         raise InputError(f"The data already has {listing(taken)}, which scoring adds. Rename or drop that first.")
 
 
-def _announce(fitted: Fitted, counts: Counts) -> None:
+def _announce(fitted: FittedModel, counts: Counts) -> None:
     if counts.unscorable:
         value = "an infinite value" if fitted.scorer.imputes else "a missing or infinite value"
         log.warning(

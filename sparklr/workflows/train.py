@@ -3,20 +3,20 @@
 import logging
 from typing import Any
 
-from sparklr.model.fitted import Fitted
+from sparklr.glm.fit import checkpoints_for, fit_dataset
+from sparklr.model.fitted import FittedModel
 from sparklr.model.scorer import Scorer
 from sparklr.settings.training import TrainSettings
 from sparklr.solvers.run import Stop
 from sparklr.spark.session import session_for
 from sparklr.storage.location import locate
 from sparklr.workflows.data.loading import load
-from sparklr.workflows.fit.fitting import checkpoints_for, fit_loaded
 from sparklr.workflows.models import check_destination, open_model, save_model
 
 log = logging.getLogger(__name__)
 
 
-def train(data: Any, settings: TrainSettings) -> Fitted:
+def train(data: Any, settings: TrainSettings) -> FittedModel:
     session_for(data)
     destination = None if settings.model is None else locate(settings.model)
     folder = locate(settings.checkpoint_dir) if settings.checkpoint_dir else destination and destination / "checkpoints"
@@ -25,9 +25,9 @@ def train(data: Any, settings: TrainSettings) -> Fitted:
     if folder is not None:
         folder.check_writable()
     warm_start = _scorer(settings.warm_start)
-    with load(data, settings) as loaded:
-        checkpoints = None if folder is None else checkpoints_for(folder, loaded, settings)
-        fitted = fit_loaded(loaded, settings, warm_start, checkpoints)
+    with load(data, settings) as dataset:
+        checkpoints = None if folder is None else checkpoints_for(folder, dataset, settings)
+        fitted = fit_dataset(dataset, settings, warm_start, checkpoints)
     if destination is not None:
         save_model(fitted, destination, settings.overwrite)
         log.info("Saved the model and its report in %s.", destination)

@@ -6,7 +6,7 @@ from pyspark.ml.linalg import Vectors
 
 from sparklr import InputError
 from sparklr.api import Model
-from sparklr.features.layout import Number, Vector
+from sparklr.data.spec import Number, Vector
 from tests.scoring import models
 
 FEATURES = (Number(("n.1",)), Vector("list"))

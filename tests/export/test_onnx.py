@@ -8,9 +8,9 @@ import pytest
 
 from sparklr import InputError
 from sparklr.api import Model
-from sparklr.features.arrays import as_floats, as_text
-from sparklr.features.layout import Category
-from sparklr.features.terms import CategoryTerms
+from sparklr.data.arrays import as_floats, as_text
+from sparklr.data.spec import Category
+from sparklr.terms.base import CategoryTerms
 from tests.scoring import models
 
 

@@ -4,8 +4,8 @@ from pyspark.sql import functions as F
 
 from sparklr import InputError
 from sparklr.api import Model
+from sparklr.data.classes import Classes
 from sparklr.export.sql import expression
-from sparklr.features.classes import Classes
 from tests.scoring import models
 
 

@@ -12,10 +12,10 @@ from pytest import approx
 from scipy.special import logit
 
 from sparklr import InputError
-from sparklr.features.arrays import as_coded, as_microseconds
-from sparklr.features.hashing import hash_text
-from sparklr.features.layout import Layout, Number, Span, Split, Vector
-from sparklr.features.packing import pack
+from sparklr.data.arrays import as_coded, as_microseconds
+from sparklr.data.hashing import hash_text
+from sparklr.data.packing import pack
+from sparklr.data.spec import ModelSpec, Number, Span, Split, Vector
 from tests.local import T, by_term, column, fit, vectors
 
 seeded = settings(max_examples=50, deadline=None, derandomize=True)
@@ -67,10 +67,10 @@ def test_similar_texts_fill_buckets_evenly():
 @seeded
 @given(st.permutations(range(8)), st.integers(1, 8))
 def test_the_digest_ignores_order_and_storage_but_not_values(order, size):
-    layout = Layout((Number(("x",)), Vector("v")), "label")
+    spec = ModelSpec((Number(("x",)), Vector("v")), "label")
 
     def digest(table, size=8):
-        return sum(block.digest for batch in table.to_batches(size) for block in pack([batch], layout)) % 2**64
+        return sum(block.digest for batch in table.to_batches(size) for block in pack([batch], spec)) % 2**64
 
     table = pa.table(T | {"v": vectors([[1.0, -1.0]] * 4 + [(2, [1], [3.0])] * 4)})
     assert digest(table.take(order), size) == digest(table)
@@ -88,11 +88,11 @@ def test_times_are_utc_in_every_spelling():
 
 
 def test_a_split_by_id_is_the_same_in_any_order():
-    layout = Layout((Number(("id",)),), "label", split=Split("id", "id", Span(0.2), Span(None, 0.2)))
+    spec = ModelSpec((Number(("id",)),), "label", split=Split("id", "id", Span(0.2), Span(None, 0.2)))
 
     def sides(seed):
         ids = np.random.default_rng(seed).permutation(1000)
-        blocks = list(pack(pa.table({"id": ids, "label": ids % 2}).to_batches(), layout))
+        blocks = list(pack(pa.table({"id": ids, "label": ids % 2}).to_batches(), spec))
         return [{int(i) for block in blocks if block.held_out == side for i in block.numbers[:, 0]} for side in (0, 1)]
 
     train, holdout = sides(0)

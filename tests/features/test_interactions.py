@@ -8,7 +8,7 @@ from pytest import approx
 from scipy.special import expit, logit
 
 from sparklr import InputError
-from sparklr.features.layout import Category, Number
+from sparklr.data.spec import Category, Number
 from tests.local import T, by_term, column, fit
 from tests.scoring import scorers
 

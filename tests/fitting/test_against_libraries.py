@@ -13,7 +13,7 @@ from scipy import optimize, sparse, special
 from sklearn.linear_model import LogisticRegression
 
 from sparklr import InputError
-from sparklr.features.layout import Category, Number
+from sparklr.data.spec import Category, Number
 from tests.local import by_term, column, columns_of, fit, simulate, sparse_vectors
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -31,8 +31,8 @@ def objective(matrix, label, weight, intercept, coef, reg, l1_ratio, unit=1.0):
 @pytest.mark.parametrize(("n_rows", "partitions"), [(500, 1), (60_000, 3)])
 def test_maximum_likelihood_matches_statsmodels(solver, n_classes, n_rows, partitions):
     matrix, label = simulate(n_rows, n_rows, 5, n_classes)
-    order = np.argsort(label)
-    model = fit(columns_of(matrix[order]) | {"label": label[order]}, partitions, solver=solver)
+    derivatives = np.argsort(label)
+    model = fit(columns_of(matrix[derivatives]) | {"label": label[derivatives]}, partitions, solver=solver)
     reference = sm.MNLogit(label, sm.add_constant(matrix)).fit(disp=0, tol=1e-13)
     for ours, theirs in [("estimate", reference.params), ("std_error", reference.bse), ("z", reference.tvalues)]:
         assert column(model, ours) == approx(theirs.T.ravel(), rel=1e-6)

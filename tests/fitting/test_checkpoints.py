@@ -8,7 +8,7 @@ from pytest import approx
 
 from sparklr.backports import PAGE_CHECKS
 from sparklr.checkpoints.folder import Checkpoints
-from sparklr.solvers.run import Controls, Run
+from sparklr.solvers.run import Controls, SolverRun
 from sparklr.storage.location import locate
 from tests.local import EXACT_SOLVERS, T, column, columns_of, fit, simulate
 
@@ -98,6 +98,6 @@ def test_clearing_touches_only_checkpoints(interrupt, tmp_path):
 
 def test_the_first_format_still_opens(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "checkpoint-v1", tmp_path / "copy")
-    run = Run(None, Controls(1, 0), np.zeros(2), 0.0, np.zeros(2))
+    run = SolverRun(None, Controls(1, 0), np.zeros(2), 0.0, np.zeros(2))
     assert Checkpoints(locate(folder), "a" * 64).restore("fit", [run]) == 7
     assert (run.point.tolist(), run.iteration, run.step) == ([0.5, -1.25], 7, 0.125)

@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from sparklr import InputError
-from sparklr.features.layout import Category, Number
+from sparklr.data.spec import Category, Number
 from sparklr.settings.training import FitSettings
 from tests.local import M, T, by_term, fit, sparse_vectors
 

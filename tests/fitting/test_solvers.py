@@ -177,7 +177,7 @@ def test_lbfgs_does_not_crawl_along_one_hot_fields():
     label = rng.logistic(size=20_000) < rng.normal(size=501)[levels].sum(axis=0) / 2
     data = {f"c{index}": [f"L{value}" for value in field] for index, field in enumerate(levels)} | {"label": label}
     model = fit(data, 2, solver="lbfgs", reg=1e-4)
-    with patch("sparklr.solvers.metric._fields", lambda run: []):
+    with patch("sparklr.solvers.preconditioner._fields", lambda run: []):
         unaided = fit(data, 2, solver="lbfgs", reg=1e-4).result
     assert model.result.objective == approx(unaided.objective, rel=1e-9)
     assert model.result.passes < unaided.passes

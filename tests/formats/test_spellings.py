@@ -21,7 +21,7 @@ def read(*columns, delimiter=";", remembered=None, unused=False, **options):
     """Return the values of the first column, and what a model would remember. Rows come in two partitions."""
     lines = pa.array([delimiter.join(f'"{cell}"' for cell in row) for row in zip(*columns, strict=True)])
     splitter, batch = LineSplitter(len(columns), delimiter, None), pa.record_batch([lines], ["value"])
-    first, second = (splitter.survey(all_nulls(None), {}, [part[:2], part[2:]]) for part in (batch[:1], batch[1:]))
+    first, second = (splitter.statistics(all_nulls(None), {}, [part[:2], part[2:]]) for part in (batch[:1], batch[1:]))
     expected = Expected(remembered or {}, (), (), lambda name: unused, remembered is not None)
     spelling = Spelling(first.merge(second).tallies, ReadOptions(**options), expected.remembered, delimiter)
     typing = Typing("data.csv", spelling, expected)

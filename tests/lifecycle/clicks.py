@@ -8,16 +8,16 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import expit
 
-from sparklr.features.layout import Category, Hashed, Layout, Number, Trials, Vector
-from sparklr.features.packing import pack
+from sparklr.data.packing import pack
+from sparklr.data.spec import Category, Hashed, ModelSpec, Number, Trials, Vector
+from sparklr.glm.fit import fit_dataset
 from sparklr.lifecycle import records
 from sparklr.lifecycle.profile import Profile
 from sparklr.lifecycle.records import Version
-from sparklr.model.fitted import Recipe
+from sparklr.model.fitted import ReadSpec
 from sparklr.settings.retraining import RetrainSettings
 from sparklr.workflows.data.holdout import choose_split
 from sparklr.workflows.data.loading import prepare, surveyed
-from sparklr.workflows.fit.fitting import fit_loaded
 from sparklr.workflows.judging import Challenger, Champion
 from tests.local import Partitions
 
@@ -171,9 +171,9 @@ class Service:
                 0,
             )
             table = broken(self.world.table(first, end), change, periods)
-        loaded = _load(table, settings)
-        fitted = fit_loaded(loaded, settings, self.champion and self.champion.fitted.scorer)
-        findings, profile = Challenger(fitted, settings.as_of, loaded, settings).judge(self.champion)
+        dataset = _load(table, settings)
+        fitted = fit_dataset(dataset, settings, self.champion and self.champion.fitted.scorer)
+        findings, profile = Challenger(fitted, settings.as_of, dataset, settings).judge(self.champion)
         version = Version(1, "-", START, settings.as_of, findings.passed, None, (), {}, {})
         self.latest = Champion(version, fitted, records.decode(records.encode(profile, None), Profile, None))
         if findings.passed:
@@ -204,11 +204,11 @@ def _load(frame, settings):
     split = choose_split(None, settings)
     trials = settings.trials and Trials(settings.trials, False)
     roles = {"weight": settings.weight, "offset": settings.offset, "segment": settings.segment, "trials": trials}
-    layout = Layout(tuple(features), settings.label, split=split, **roles)
+    spec = ModelSpec(tuple(features), settings.label, split=split, **roles)
     half = len(table) // 2
-    blocks = Partitions([list(pack(part.to_batches(), layout)) for part in (table[:half], table[half:])])
-    recipe = Recipe(settings.label, settings.weight, split, settings.negative_rate, {}, trials=trials)
-    return prepare(blocks, layout, surveyed(blocks, layout, settings), settings, "bigint", recipe)
+    blocks = Partitions([list(pack(part.to_batches(), spec)) for part in (table[:half], table[half:])])
+    read_spec = ReadSpec(settings.label, settings.weight, split, settings.negative_rate, {}, trials=trials)
+    return prepare(blocks, spec, surveyed(blocks, spec, settings), settings, "bigint", read_spec)
 
 
 def _feature(name, kind):

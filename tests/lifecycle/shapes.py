@@ -67,10 +67,10 @@ class RandomWorld(World):
         n = rng.poisson(shape["rows"] * np.exp(volume + shape["growth"] * (number - shape["window"])))
         drift = shape["drift"] * number
         margin, columns = np.full(n, logit(shape["rate"]) + level + drift / 2), {}
-        for at, (kind, slope, gaps) in enumerate(shape["numbers"]):
+        for at, (kind, slope, n_missing) in enumerate(shape["numbers"]):
             z = rng.normal(size=n)
             margin += (slope if at else 0.7 + drift / 4) * z
-            columns[f"x{at}"] = np.where(rng.random(n) < gaps * bool(at), np.nan, NUMBERS[kind](z + moved + drift))
+            columns[f"x{at}"] = np.where(rng.random(n) < n_missing * bool(at), np.nan, NUMBERS[kind](z + moved + drift))
         for at, (shares, effects) in enumerate(shape["levels"]):
             tilted = shares * np.exp((moved + drift) * np.cos(np.arange(len(shares))))
             codes = rng.choice(len(shares), n, p=tilted / tilted.sum())

@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from sparklr.features.layout import Layout
-from sparklr.features.packing import pack
+from sparklr.data.packing import pack
+from sparklr.data.spec import ModelSpec
 from sparklr.lifecycle.base_rate import BaseRate
 from sparklr.metrics.summary import summarise
 from sparklr.model.assessment import assess
@@ -16,7 +16,7 @@ def beats(seed, width, shuffled, n_classes=2, **settings):
     label[:shuffled] = np.random.default_rng(seed).permutation(label[:shuffled])
     table = pa.table(local.columns_of(matrix) | {"label": label})
     fitted = local.fit(table[:1500], **settings).fitted
-    blocks = pack(table[1500:].to_batches(), Layout(fitted.scorer.encoder.features, "label"))
+    blocks = pack(table[1500:].to_batches(), ModelSpec(fitted.scorer.encoder.features, "label"))
     holdout, ones = summarise(assess(blocks, fitted.scorer, False).sums, range(n_classes)), np.ones(n_classes)
     base = BaseRate(np.bincount(label[:1500]), ones, ones, width * (n_classes - 1))
     gain = base.log_loss(holdout) - holdout.log_loss

@@ -4,8 +4,8 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.stats import norm
 
-from sparklr.features.layout import Layout
-from sparklr.features.packing import pack
+from sparklr.data.packing import pack
+from sparklr.data.spec import ModelSpec
 from sparklr.lifecycle import records
 from sparklr.lifecycle.drift import drift
 from sparklr.lifecycle.profile import Profile, profile_of
@@ -22,17 +22,17 @@ def drifted(before, now, **settings):
     tables = [pa.table(columns) for columns in (before, now)]
     tables = [table.append_column("label", pa.array(rng.integers(2, size=len(table)))) for table in tables]
     fitted = local.fit(tables[0], reg=1.0, **settings).fitted
-    layout = Layout(fitted.scorer.encoder.features, "label", settings.get("weight"))
-    old, new = (Sample.concatenate([whole(block, layout) for block in pack(t.to_batches(), layout)]) for t in tables)
+    spec = ModelSpec(fitted.scorer.encoder.features, "label", settings.get("weight"))
+    old, new = (Sample.concatenate([whole(block, spec) for block in pack(t.to_batches(), spec)]) for t in tables)
     profile = records.decode(records.encode(profile_of(old, {})), Profile, None)
     found = drift(fitted, profile, fitted, profile, new, None)
     return {one.feature: one for one in found.features}, {alert.kind for alert in found.warnings}
 
 
-def whole(block, layout):
+def whole(block, spec):
     rows = np.ones(block.n_rows, ROW)
     rows["weight"] = rows["variance"] = 1 if block.sample_weight is None else block.sample_weight
-    return sample_of(block, layout, np.arange(block.n_rows), rows)
+    return sample_of(block, spec, np.arange(block.n_rows), rows)
 
 
 def test_psi_of_a_shifted_normal_is_the_analytic_one():

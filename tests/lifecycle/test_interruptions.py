@@ -119,9 +119,9 @@ def test_sigkill_at_random_moments(tmp_path):
         return time.monotonic()
 
     first = start(1)
-    loaded = once_loaded(first)
+    dataset = once_loaded(first)
     first.communicate()
-    rest, kills = time.monotonic() - loaded, 0
+    rest, kills = time.monotonic() - dataset, 0
     for number in range(2, 5):
         process = start(number)
         once_loaded(process)

@@ -5,9 +5,9 @@ from pyspark.sql import functions as F
 from sklearn.metrics import log_loss
 
 import sparklr
+from sparklr.data.packing import positions
+from sparklr.data.spec import Span, Split
 from sparklr.errors import InputError
-from sparklr.features.layout import Span, Split
-from sparklr.features.packing import positions
 from sparklr.lifecycle.store import Store
 from sparklr.workflows import retrain as workflow
 from sparklr.workflows.models import open_model

@@ -6,17 +6,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, special
 
-from sparklr.maths.coordinates import Coordinates
-from sparklr.maths.design import Design
-from sparklr.maths.gram import Gram
-from sparklr.maths.losses import Sigmoid, Softmax
-from sparklr.maths.moments import Moments, moments
-from sparklr.maths.objective import Objective
-from sparklr.maths.parts import Codes, Dense, Sparse
-from sparklr.maths.passes import Order
-from sparklr.maths.penalty import Penalty
-from sparklr.maths.quadratic import newton_target
-from sparklr.maths.rows import InMemory, Rows
+from sparklr.data.aggregator import InMemory
+from sparklr.data.rows import Rows
+from sparklr.families.losses import Sigmoid, Softmax
+from sparklr.linalg.column_blocks import Codes, Dense, Sparse
+from sparklr.linalg.design import Design
+from sparklr.linalg.gram import Gram
+from sparklr.linalg.moments import Moments, moments
+from sparklr.objective.coordinates import Coordinates
+from sparklr.objective.function import Objective
+from sparklr.objective.kernel import Derivatives
+from sparklr.objective.penalty import Penalty
+from sparklr.objective.quadratic import newton_target
 
 seeded = settings(max_examples=25, deadline=None, derandomize=True)
 seeds = st.integers(0, 10**6)
@@ -73,10 +74,12 @@ def test_derivatives_match_finite_differences(seed, loss):
     ridge = rng.random(coordinates.size)
     objective, data = Objective(loss, coordinates, Penalty(ridge)), InMemory(blocks)
     point, move = rng.normal(size=(2, coordinates.size)) * [[0.3], [1e-5]]
-    here = objective.evaluate(data, point, Order.HESSIAN)
+    current = objective.evaluate(data, point, Derivatives.HESSIAN)
     ahead, behind = objective.evaluate(data, point + move), objective.evaluate(data, point - move)
-    assert (ahead.value - behind.value) / 2 == pytest.approx(here.gradient @ move, abs=1e-11)
-    np.testing.assert_allclose((ahead.gradient - behind.gradient) / 2, here.hessian @ move + ridge * move, atol=1e-11)
+    assert (ahead.value - behind.value) / 2 == pytest.approx(current.gradient @ move, abs=1e-11)
+    np.testing.assert_allclose(
+        (ahead.gradient - behind.gradient) / 2, current.hessian @ move + ridge * move, atol=1e-11
+    )
 
 
 def test_losses_keep_their_digits_at_extreme_margins():

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from sparklr.maths.threads import one_blas_thread
+from sparklr.workflows.threads import one_blas_thread
 
 def threads():
     return max(library["num_threads"] for library in threadpool_info())

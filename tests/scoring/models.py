@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparklr.features.block import pack_features
-from sparklr.features.classes import Classes
-from sparklr.features.encoder import Encoder
-from sparklr.features.layout import Category, Hashed, Layout, Number, Vector
-from sparklr.features.terms import CategoryTerms, NumberTerms, VectorTerms
-from sparklr.model.fitted import Fitted, Recipe
+from sparklr.data.block import pack_features
+from sparklr.data.classes import Classes
+from sparklr.data.spec import Category, Hashed, ModelSpec, Number, Vector
+from sparklr.model.fitted import FittedModel, ReadSpec
 from sparklr.model.scorer import Scorer
+from sparklr.terms.base import CategoryTerms, NumberTerms, VectorTerms
+from sparklr.terms.encoder import Encoder
 
 ODD = 'it\'s a `b`.c \\ "d" ${env:HOME}'
 NAN, INF = float("nan"), float("inf")
@@ -60,7 +60,7 @@ def fitted_with(terms, classes, family, coef, kinds=KINDS, **options):
     full = np.zeros((len(coef), encoder.width))
     full[:, : encoder.starts[-1]] = coef
     scorer = Scorer(encoder, classes, family, encoder.with_unseen(full), **options)
-    return Fitted(scorer, Recipe("label", None, None, 1.0, kinds), None, None, None)
+    return FittedModel(scorer, ReadSpec("label", None, None, 1.0, kinds), None, None, None)
 
 
 def random_model(features, classes, family, **options):
@@ -78,7 +78,7 @@ def _terms(feature, random):
     if isinstance(feature, Hashed):
         return VectorTerms(feature, 1 << feature.bits, 1 << feature.bits)
     known = {name: POOLS[name][:-1].take(random.integers(len(POOLS[name]) - 1, size=80)) for name in feature.keys}
-    [coded] = pack_features(pa.RecordBatch.from_pydict(known), Layout((replace(feature, times=None),))).categories
+    [coded] = pack_features(pa.RecordBatch.from_pydict(known), ModelSpec((replace(feature, times=None),))).categories
     levels = tuple(sorted(coded.levels.to_pylist()))
     return CategoryTerms(feature, levels, tuple(random.dirichlet(np.ones(len(levels)))), 0.75)
 
@@ -104,7 +104,7 @@ EXTREME_PROBABILITIES = [0.665241, 0.244728, 0.090031]
 def truth(fitted, table):
     """Class indices and probabilities, with -1 and NaN for none."""
     scorer = fitted.scorer
-    [batch] = table.select(scorer.layout.columns).combine_chunks().to_batches()
+    [batch] = table.select(scorer.spec.columns).combine_chunks().to_batches()
     log_proba = scorer.log_proba(scorer.margin(scorer.pack(batch)))
     return scorer.predict(log_proba), np.exp(log_proba).T
 

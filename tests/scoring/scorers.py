@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparklr.api import Model
+from sparklr.data.spec import Category
 from sparklr.export.sql import expression
-from sparklr.features.layout import Category
 from sparklr.settings.applying import ScoreSettings
 from sparklr.spark.scoring import frames
 from sparklr.storage.location import locate
@@ -27,7 +27,7 @@ ALL = [*OWN, "sql", "onnx"]
 def fit(table, kinds, types=None, **settings):
     """A fit with no JVM, which records its columns as a fit through Spark does."""
     fitted = local.fit(table, **settings).fitted
-    return Model(replace(fitted, recipe=replace(fitted.recipe, kinds=kinds, types=types or {})))
+    return Model(replace(fitted, read_spec=replace(fitted.read_spec, kinds=kinds, types=types or {})))
 
 
 def quarters(low, high, kind, hashed=False, types=None, **settings):

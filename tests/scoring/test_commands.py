@@ -12,7 +12,7 @@ import sparklr
 from sparklr.cli.main import run
 from sparklr.lifecycle.store import Store
 from sparklr.model import file
-from sparklr.model.envelope import MODEL_FILE
+from sparklr.model.io import MODEL_FILE
 from tests import local
 from tests.scoring import models
 

@@ -10,8 +10,8 @@ from pyspark.ml.linalg import Vectors
 
 from sparklr import InputError
 from sparklr.api import Model
-from sparklr.features.classes import Classes
-from sparklr.features.layout import Vector
+from sparklr.data.classes import Classes
+from sparklr.data.spec import Vector
 from sparklr.settings.applying import ScoreSettings
 from sparklr.spark.scoring import output as scoring_output
 from sparklr.storage.location import locate

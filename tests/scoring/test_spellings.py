@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import sparklr
+from sparklr.data.packing import positions
+from sparklr.data.spec import Category, Span, Split
+from sparklr.data.spelling import canonical, canonical_levels
 from sparklr.export.spellings import all_spellings
-from sparklr.features.layout import Category, Span, Split
-from sparklr.features.packing import positions
-from sparklr.features.spelling import canonical, canonical_levels
 from tests import local
 from tests.scoring.scorers import ALL, fit, positive, quarters, write
 

@@ -45,6 +45,6 @@ def test_a_class_that_spells_a_gap_is_evaluated(spark, tmp_path):
 
 def test_keys_that_outgrew_their_training_type_are_copied_whole(spark, tmp_path):
     model = quarters("a", "b", "text")
-    model.fitted.recipe.reading["types"] = {"c": "string", "id": "long", "zip": "long", "n": "long"}
+    model.fitted.read_spec.reading["types"] = {"c": "string", "id": "long", "zip": "long", "n": "long"}
     found = scores(model, f"c,id,zip,n\na,{ID + 1},02134,1\nb,{ID + 2},90210,2\n", tmp_path)
     assert (found["id"], found["zip"], found["n"]) == ([str(ID + 1), str(ID + 2)], ["02134", "90210"], [1, 2])

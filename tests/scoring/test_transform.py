@@ -6,7 +6,7 @@ from pyspark.sql import functions as F
 
 from sparklr import InputError
 from sparklr.api import Model
-from sparklr.features.layout import Vector
+from sparklr.data.spec import Vector
 from tests.scoring import models
 
 

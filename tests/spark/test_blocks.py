@@ -16,8 +16,8 @@ import pytest
 from pyspark.ml.linalg import Vectors
 
 import sparklr
-from sparklr.features.layout import Category, Layout, Number, Span, Split, Vector
-from sparklr.maths.rows import gather
+from sparklr.data.aggregator import gather
+from sparklr.data.spec import Category, ModelSpec, Number, Span, Split, Vector
 from sparklr.spark.passes.blocks import SparkBlocks
 from sparklr.spark.passes.merging import RESULT_SCHEMA, merged_by_tree
 from sparklr.spark.passes.routes import DirectRoute
@@ -27,7 +27,7 @@ from tests.spark.tables import cached, column_sums, estimates, optimum, properti
 from tests.tables.rows import opened
 
 ROWS = table(6000)
-LAYOUT = Layout(tuple(Number((f"x{index}",)) for index in range(4)), "label")
+LAYOUT = ModelSpec(tuple(Number((f"x{index}",)) for index in range(4)), "label")
 SUMS = [np.sum(ROWS[f"x{index}"].to_numpy()) for index in range(4)]
 routes = pytest.mark.parametrize("direct", [True, False], ids=["parquet", "frame"])
 
@@ -54,8 +54,8 @@ def nothing_is_left(spark, scratch):
     assert not spark.sparkContext.getJobTags()
 
 
-def blocks_of(spark, path, direct, layout=LAYOUT):
-    return SparkBlocks(Selection.of(opened(spark, path)) if direct else Selection(spark.read.parquet(path)), layout)
+def blocks_of(spark, path, direct, spec=LAYOUT):
+    return SparkBlocks(Selection.of(opened(spark, path)) if direct else Selection(spark.read.parquet(path)), spec)
 
 
 @routes
@@ -148,23 +148,23 @@ def test_both_routes_pack_every_column_type_alike(spark, tmp_path):
         *map(Vector, vectors),
     )
     for name in times:
-        assert_routes_agree(spark, str(tmp_path), Layout(features, "label", split=by_time(name)), 12)
+        assert_routes_agree(spark, str(tmp_path), ModelSpec(features, "label", split=by_time(name)), 12)
 
 
 def test_both_routes_pack_what_spark_wrote_alike(spark, tmp_path):
     vectors = [Vectors.dense(1, 0, 2), Vectors.sparse(3, {1: 5}), Vectors.sparse(3, {})]
     rows = [(vector, datetime(2020, 1, day), "a:b/é", day % 2) for day, vector in enumerate(vectors, 1)]
     spark.createDataFrame(rows, ["v", "t", "p", "label"]).write.partitionBy("p").parquet(str(tmp_path / "t"))
-    layout = Layout((Vector("v"), Category(("p",), (False,))), "label", split=by_time("t"))
-    assert_routes_agree(spark, str(tmp_path / "t"), layout, 3)
+    spec = ModelSpec((Vector("v"), Category(("p",), (False,))), "label", split=by_time("t"))
+    assert_routes_agree(spark, str(tmp_path / "t"), spec, 3)
 
 
 def by_time(name):
     return Split(name, "time", Span(), Span(0, 0))
 
 
-def assert_routes_agree(spark, path, layout, n_rows):
-    with blocks_of(spark, path, True, layout) as direct, blocks_of(spark, path, False, layout) as through_jvm:
+def assert_routes_agree(spark, path, spec, n_rows):
+    with blocks_of(spark, path, True, spec) as direct, blocks_of(spark, path, False, spec) as through_jvm:
         found = [blocks.aggregate(gather) for blocks in (direct, through_jvm)]
         assert isinstance(direct._route, DirectRoute)
     levels = [

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sparklr.features.layout import Layout, Number
-from sparklr.features.packing import pack
+from sparklr.data.packing import pack
+from sparklr.data.spec import ModelSpec, Number
 from sparklr.spark.passes.scratch import Scratch
 from tests.spark.tables import table
 
-LAYOUT = Layout(tuple(Number((f"x{index}",)) for index in range(4)), "label")
+LAYOUT = ModelSpec(tuple(Number((f"x{index}",)) for index in range(4)), "label")
 BLOCKS = [block for seed in range(5) for block in pack(table(3000, seed=seed).to_batches(), LAYOUT)]
 
 

@@ -10,7 +10,7 @@ from pytest import approx
 
 import sparklr
 from sparklr import InputError
-from sparklr.model import envelope
+from sparklr.model import io
 from sparklr.model.file import decode
 from sparklr.storage.location import Location
 from tests.local import M, T, fit
@@ -97,9 +97,9 @@ def test_a_flipped_bit_is_refused_or_changes_no_prediction(tmp_path):
 
 def test_a_footer_may_be_larger_than_pyarrow_expects():
     footer = b'{"format": 2, "levels": "%s"}' % (b"x" * 100_000_001)
-    content = envelope.sealed(fit(T).coefficients, footer)
-    with envelope.opened(content, "it") as (_, found):
-        assert envelope.is_model(content) and len(found) == len(footer)
+    content = io.sealed(fit(T).coefficients, footer)
+    with io.opened(content, "it") as (_, found):
+        assert io.is_model(content) and len(found) == len(footer)
 
 
 def test_the_second_format_still_opens():
@@ -109,4 +109,4 @@ def test_the_second_format_still_opens():
     known = np.array([row or [np.nan, np.nan] for row in expected["probabilities"]])
     assert model.predict_proba(pa.table(expected["rows"])) == approx(known, abs=1e-12, nan_ok=True)
     assert model.result.weight_kind == "sampling" and "x^2" in model.summary(None)
-    assert envelope.FORMAT == 2, "a new format needs a fixture of its own"
+    assert io.FORMAT == 2, "a new format needs a fixture of its own"

@@ -7,9 +7,9 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
+from sparklr.data.aggregator import InMemory, Sums, gather
+from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError
-from sparklr.features.layout import Layout
-from sparklr.maths.rows import InMemory, Sums, gather
 from sparklr.spark.failures import explained
 from sparklr.spark.parquet.reading import NotDirect
 from sparklr.spark.passes.cleanup import JobTag, remove_scratch, sweep_driver
@@ -31,9 +31,9 @@ _SMALL_BYTES = 64 << 10  # of results that Py4J, which decodes byte by byte, fet
 class SparkBlocks:
     """The first pass packs the rows and the later ones find them packed. Leaving ``with`` frees it all."""
 
-    def __init__(self, selection: Selection, layout: Layout, once: bool = False) -> None:
+    def __init__(self, selection: Selection, spec: ModelSpec, once: bool = False) -> None:
         """With ``once``, only one pass is expected, and nothing is kept for a second."""
-        self._spark, self._selection, self._layout = selection.spark, selection, layout
+        self._spark, self._selection, self._layout = selection.spark, selection, spec
         self.limits = Limits.of(self._spark)
         self._scratch = Scratch(uuid.uuid4().hex, 0 if once else self.limits.scratch_bytes)
         self._places: set[str] = set()
@@ -41,7 +41,7 @@ class SparkBlocks:
         self._running: Task | None = None  # left set by a pass that was cut short
         self.fingerprint: tuple[int, int] | None = None  # the rows' count and digest
         self.on_driver: InMemory | None = None
-        self._route, size = fastest_route(selection, layout.columns, self.limits)
+        self._route, size = fastest_route(selection, spec.columns, self.limits)
         self._looks_small = not once and size is not None and size <= self.limits.driver_bytes // 4
 
     def __enter__(self) -> Self:

@@ -15,7 +15,7 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from sparklr.features.block import Block
+from sparklr.data.block import Block
 from sparklr.spark.passes.orphans import claim, sweep
 
 # A file ends with where its index starts and with its own length, which shows up any truncation.

@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from sparklr.data.block import Block
+from sparklr.data.packing import pack
+from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError
-from sparklr.features.block import Block
-from sparklr.features.layout import Layout
-from sparklr.features.packing import pack
 from sparklr.spark.comparisons import Comparison
 from sparklr.spark.parquet.reading import Extent, NotDirect, read
 from sparklr.spark.passes.scratch import Scratch
@@ -52,7 +52,7 @@ class Outcome:
 class Task:
     """One pass, as each partition sees it."""
 
-    layout: Layout
+    spec: ModelSpec
     scratch: Scratch
     kernel: Callable[..., Any]
     args: tuple[Any, ...]
@@ -69,13 +69,13 @@ class Task:
                 batches = read(piece, schema)
                 for comparison in comparisons:
                     batches = map(comparison.append_to, batches)
-                yield from self.scratch.read(key) or self.scratch.keeping(key, pack(batches, self.layout))
+                yield from self.scratch.read(key) or self.scratch.keeping(key, pack(batches, self.spec))
 
         return self._run(blocks())
 
     def over_batches(self, batches: Iterable[pa.RecordBatch], index: int, key: str | None) -> bytes:
         """Take rows from the JVM, and with a ``key`` try to keep them."""
-        blocks = pack((pa.record_batch(batch.columns, self.layout.columns) for batch in batches), self.layout)
+        blocks = pack((pa.record_batch(batch.columns, self.spec.columns) for batch in batches), self.spec)
         return self._run(blocks if key is None else self.scratch.keeping(f"{key}-{index}", blocks))
 
     def after_packing(self, index: int, packed: bytes, key: str) -> bytes:

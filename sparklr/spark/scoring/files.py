@@ -43,7 +43,7 @@ class FileScorer:
 
     def _scored(self, batch: pa.RecordBatch, counts: Counts) -> pa.RecordBatch:
         batch, scorer = _as_spark_sees(batch, self.source), self.scorer
-        log_proba = log_probabilities(scorer, [batch.select(scorer.layout.columns)], counts)
+        log_proba = log_probabilities(scorer, [batch.select(scorer.spec.columns)], counts)
         predicted, probability = scorer.predict(log_proba), as_lists(np.exp(log_proba))
         prediction = self.labels.take(pa.array(predicted, mask=predicted < 0))
         counts.withheld += prediction.null_count - probability.null_count

@@ -9,15 +9,15 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from sparklr.data.spec import Vector
 from sparklr.export import sql
 from sparklr.export.sql_text import NAN, column
-from sparklr.features.layout import Vector
-from sparklr.features.terms import CategoryTerms, VectorTerms
 from sparklr.model.margins import margin_rows
 from sparklr.model.scorer import Scorer
 from sparklr.spark.selection import Selection, arrow_column, is_vector
 from sparklr.spark.session import is_connect
 from sparklr.spark.shipping import ship
+from sparklr.terms.base import CategoryTerms, VectorTerms
 
 # SQL searches levels one by one, and spells out every product. Beyond these counts, NumPy is faster.
 _SQL_LEVELS = 1_000
@@ -60,7 +60,7 @@ _Margins = tuple[DataFrame, str, dict[str, str]]  # a frame, and over it the SQL
 
 def scored(scorer: Scorer, kinds: Mapping[str, str], selection: Selection) -> Scored:
     """``kinds`` are those of training. No job is run on the data."""
-    table, renamed = _table(selection, scorer.layout.columns)
+    table, renamed = _table(selection, scorer.spec.columns)
     if _suits_sql(scorer, kinds, selection):
         frame, margin, unseen = _by_sql(scorer, kinds, table)
     elif _suits_mllib(scorer, table):
@@ -90,22 +90,22 @@ def _table(selection: Selection, columns: list[str]) -> tuple[_Table, bool]:
 
 
 def _suits_sql(scorer: Scorer, kinds: Mapping[str, str], selection: Selection) -> bool:
-    layout = scorer.layout
+    spec = scorer.spec
     categories = [terms for _, terms in scorer.encoder.placed(CategoryTerms)]
     small = sum(terms.size for terms in categories) <= _SQL_LEVELS and _n_products(scorer) <= _SQL_PRODUCTS
-    as_trained = all(selection.kind(key) == kinds[key] for feature in layout.categories for key in feature.keys)
-    return small and as_trained and not layout.vectors and all(map(sql.lists_every_spelling, categories))
+    as_trained = all(selection.kind(key) == kinds[key] for feature in spec.categories for key in feature.keys)
+    return small and as_trained and not spec.vectors and all(map(sql.lists_every_spelling, categories))
 
 
 def _n_products(scorer: Scorer) -> int:
-    return len(scorer.coef) * sum(len(feature.columns) for feature in scorer.layout.features)
+    return len(scorer.coef) * sum(len(feature.columns) for feature in scorer.spec.features)
 
 
 def _by_sql(scorer: Scorer, kinds: Mapping[str, str], table: _Table) -> _Margins:
     encoded = sql.encode(scorer, kinds, table.sql.__getitem__, table.prefix)
     values, margin = [f"{value} as {table.prefix}{name}" for name, value in encoded.values.items()], encoded.margin
     # Looking for no-break spaces in a column takes as much code as one more product.
-    n_texts = sum(kinds[key] == "text" for feature in scorer.layout.categories for key in feature.keys)
+    n_texts = sum(kinds[key] == "text" for feature in scorer.spec.categories for key in feature.keys)
     if _n_products(scorer) + n_texts > _FUSED_PRODUCTS:
         name, value = next(iter(encoded.values.items()))
         values[0], margin = f"{_unfused(value)} as {table.prefix}{name}", _unfused(margin)
@@ -145,8 +145,8 @@ def _by_mllib(scorer: Scorer, table: _Table) -> _Margins:
 
 def _by_numpy(scorer: Scorer, table: _Table) -> _Margins:
     ship(table.frame.sparkSession)
-    columns, name = scorer.layout.columns, f"{table.prefix}found"
-    flags = {feature.name: f"unseen{index}" for index, feature in enumerate(scorer.layout.categories)}
+    columns, name = scorer.spec.columns, f"{table.prefix}found"
+    flags = {feature.name: f"unseen{index}" for index, feature in enumerate(scorer.spec.categories)}
     returned = T.StructType().add("margin", T.ArrayType(T.DoubleType()))
     for flag in flags.values():
         returned.add(flag, T.BooleanType())

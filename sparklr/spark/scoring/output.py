@@ -133,7 +133,7 @@ def _write_in_tasks(
     spark, attempts = selection.spark, f"{folder}/_temporary"
     plain = selection.parquet and all(_is_plain(field.dataType) for field in selection.frame.schema)
     # The model's columns are asked for by themselves too, since they must be spelled as it spells them.
-    source = selection.stored(selection.names) if plain and selection.stored(scorer.layout.columns) else None
+    source = selection.stored(selection.names) if plain and selection.stored(scorer.spec.columns) else None
     if source is None or selection.parquet is None:
         raise NotDirect("the data is not plain Parquet")
     splits = plan(selection.parquet, Limits.of(spark).tasks)

@@ -6,32 +6,32 @@ from typing import Any
 
 from sparklr.errors import InputError, listing
 from sparklr.export import sql
-from sparklr.features.terms import CategoryTerms, VectorTerms
 from sparklr.model.column_types import ColumnType, check_types, of_sql
-from sparklr.model.fitted import Fitted
+from sparklr.model.fitted import FittedModel
 from sparklr.settings.reading import DataSettings
 from sparklr.spark.failures import explained
 from sparklr.spark.selection import Kind, Selection
 from sparklr.spark.sources import open_source
+from sparklr.terms.base import CategoryTerms, VectorTerms
 from sparklr.workflows.data.loading import read_options
 
 
-def open_for(fitted: Fitted, data: Any, settings: DataSettings, copied: bool = False) -> Selection:
+def open_for(fitted: FittedModel, data: Any, settings: DataSettings, copied: bool = False) -> Selection:
     """A text file is read with the types that the model was trained on.
 
     ``copied`` says that the other columns will be written out, so that keys among them must keep every character.
     """
-    kinds = fitted.recipe.kinds
+    kinds = fitted.read_spec.kinds
     numeric, text = ([name for name in kinds if kinds[name] == kind] for kind in (Kind.NUMBER, Kind.TEXT))
     vectors = fitted.scorer.encoder.placed(VectorTerms)
-    used = {name.casefold() for name in fitted.scorer.layout.columns}
+    used = {name.casefold() for name in fitted.scorer.spec.columns}
     # A column of empty cells would otherwise be text.
     booleans = {name: "boolean" for name in kinds if kinds[name] == Kind.BOOLEAN}
     known: dict[str, Any] = {"types": booleans} | ({"width": vectors[0][1].width} if vectors else {})
     table = open_source(
         data,
         read_options(settings),
-        remembered=fitted.recipe.reading or known,
+        remembered=fitted.read_spec.reading or known,
         numeric=numeric,
         text=text,
         may_be_text=lambda name: name.casefold() not in used,
@@ -41,24 +41,26 @@ def open_for(fitted: Fitted, data: Any, settings: DataSettings, copied: bool = F
     return Selection.of(table).where(settings.where)
 
 
-def _text_levels(fitted: Fitted) -> dict[str, Sequence[str]]:
+def _text_levels(fitted: FittedModel) -> dict[str, Sequence[str]]:
     """The label's classes and each category's levels, where they are text, by the column's folded name."""
     found: dict[str, Sequence[str]] = {
         terms.feature.keys[0].casefold(): terms.levels
         for _, terms in fitted.scorer.encoder.placed(CategoryTerms)
-        if len(terms.feature.keys) == 1 and fitted.recipe.kinds.get(terms.feature.keys[0]) == Kind.TEXT
+        if len(terms.feature.keys) == 1 and fitted.read_spec.kinds.get(terms.feature.keys[0]) == Kind.TEXT
     }
-    found[fitted.recipe.label.casefold()] = [value for value in fitted.scorer.classes.values if isinstance(value, str)]
+    found[fitted.read_spec.label.casefold()] = [
+        value for value in fitted.scorer.classes.values if isinstance(value, str)
+    ]
     return found
 
 
-def check_columns(fitted: Fitted, selection: Selection) -> None:
-    layout = fitted.scorer.layout
-    if missing := [name for name in layout.columns if not selection.has(name)]:
+def check_columns(fitted: FittedModel, selection: Selection) -> None:
+    spec = fitted.scorer.spec
+    if missing := [name for name in spec.columns if not selection.has(name)]:
         raise InputError(
             f"The data lacks {listing(missing)}, which the model needs. It has {listing(selection.names, 20)}."
         )
-    types = {name: _type(selection, name) for name in layout.columns}
+    types = {name: _type(selection, name) for name in spec.columns}
     check_types(fitted, types, partial(_is_all_missing, selection))
 
 

@@ -4,8 +4,8 @@ import math
 import re
 from itertools import combinations_with_replacement
 
+from sparklr.data.spec import Category, Feature, Hashed, Number, Vector
 from sparklr.errors import InputError, listing
-from sparklr.features.layout import Category, Feature, Hashed, Number, Vector
 from sparklr.settings.training import FitSettings
 from sparklr.spark.formats.opened import ROW_LABELS
 from sparklr.spark.selection import Kind, Selection

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pyarrow as pa
 
+from sparklr.data.arrays import MISSING
+from sparklr.data.levels import NUMBER, WHOLE_NUMBER
+from sparklr.data.spec import ModelSpec
+from sparklr.data.statistics import MAX_LEVELS, RowCounts, Statistics
 from sparklr.errors import InputError, listing
-from sparklr.features.arrays import MISSING
-from sparklr.features.layout import Layout
-from sparklr.features.levels import NUMBER, WHOLE_NUMBER
-from sparklr.features.survey import MAX_LEVELS, Census, Survey
 from sparklr.settings.training import FitSettings
 from sparklr.spark.formats.opened import NAMED_INDEX
 from sparklr.spark.selection import Selection
@@ -26,10 +26,12 @@ _FEWEST_IDS = 20
 _WHOLE = ("tinyint", "smallint", "int", "bigint")
 
 
-def refuse_no_rows(census: Census, purpose: str) -> None:
-    reasons = [f"{count:,} {'' if 'outside' in why else 'with '}{why}" for why, count in census.dropped.items()]
-    reasons += [f"{census.holdout_rows:,} in the holdout (choose a smaller `holdout`)"] * bool(census.holdout_rows)
-    fix = " Exclude the emptiest columns, or set `missing` to impute." * ("missing values" in census.dropped)
+def refuse_no_rows(row_counts: RowCounts, purpose: str) -> None:
+    reasons = [f"{count:,} {'' if 'outside' in why else 'with '}{why}" for why, count in row_counts.dropped.items()]
+    reasons += [f"{row_counts.holdout_rows:,} in the holdout (choose a smaller `holdout`)"] * bool(
+        row_counts.holdout_rows
+    )
+    fix = " Exclude the emptiest columns, or set `missing` to impute." * ("missing values" in row_counts.dropped)
     raise InputError(f"There are 0 rows to {purpose}" + (f": it has {', '.join(reasons)}.{fix}" if reasons else "."))
 
 
@@ -37,15 +39,17 @@ def is_named_as_id(column: str) -> bool:
     return bool(_ID_NAME.fullmatch(column))
 
 
-def refuse_ids(selection: Selection, settings: FitSettings, layout: Layout, survey: Survey, counted: bool) -> None:
+def refuse_ids(
+    selection: Selection, settings: FitSettings, spec: ModelSpec, statistics: Statistics, counted: bool
+) -> None:
     """Refuse ids and row numbers among the features that nobody asked for by name, and decimals held as text.
 
     With ``counted``, a row stands for as many observations as its weight.
     """
-    rows, asked = survey.census.rows, {selection.field(name).name for name in settings.categorical}
+    rows, asked = statistics.row_counts.rows, {selection.field(name).name for name in settings.categorical}
     scarcely_repeated = {
         feature.name: levels.values
-        for feature, levels in zip(layout.categories, survey.categories, strict=True)
+        for feature, levels in zip(spec.categories, statistics.categories, strict=True)
         if len(feature.columns) == 1
         and feature.name not in asked
         and len(levels.values) >= _FEWEST_IDS
@@ -54,13 +58,13 @@ def refuse_ids(selection: Selection, settings: FitSettings, layout: Layout, surv
     _refuse_decimals_as_text(scarcely_repeated, settings)
     if settings.features is not None:
         return
-    variances = survey.numbers.squares / survey.numbers.weight.clip(1e-300)
+    variances = statistics.numbers.squares / statistics.numbers.weight.clip(1e-300)
     found = set(scarcely_repeated) | {
         number.name
-        for number, variance in zip(layout.numbers, variances, strict=True)
+        for number, variance in zip(spec.numbers, variances, strict=True)
         if len(number.columns) == 1 and _is_numeric_id(selection, number.name, variance, rows)
     }
-    if ids := [name for name in layout.feature_columns if name in found]:
+    if ids := [name for name in spec.feature_columns if name in found]:
         slope = " In `features` alone, a number gets one slope, which suits only a quantity."
         raise InputError(
             f"{listing(ids, 20)} {'looks like an id' if len(ids) == 1 else 'look like ids'}, which a model would "
@@ -68,7 +72,7 @@ def refuse_ids(selection: Selection, settings: FitSettings, layout: Layout, surv
             f"have its own effect, add {flag('categorical', [*settings.categorical, *ids])} instead, or "
             f"{flag('hash', [*settings.hash, *ids])} for more than {MAX_LEVELS:,} of them."
             + slope
-            * any(number.name in found for number in layout.numbers)
+            * any(number.name in found for number in spec.numbers)
         )
 
 

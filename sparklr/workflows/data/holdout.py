@@ -6,14 +6,15 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
+from sparklr.data.aggregator import Aggregator
+from sparklr.data.positions import latest_position, sample_positions
+from sparklr.data.rows import Fold, fold_weights
+from sparklr.data.spec import ModelSpec, Span, Split
 from sparklr.errors import InputError
-from sparklr.features.encoded import Encoded, Encoding, Folding
-from sparklr.features.layout import Layout, Span, Split
-from sparklr.features.positions import latest_position, sample_positions
-from sparklr.maths.rows import Aggregator, Fold, fold_weights
 from sparklr.settings.training import FitSettings
 from sparklr.spark.passes.blocks import SparkBlocks
 from sparklr.spark.selection import Selection
+from sparklr.terms.encoded import Encoded, Encoding, Folding
 
 _EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
@@ -36,8 +37,8 @@ def choose_split(selection: Selection, settings: FitSettings) -> Split | None:
 def _latest(selection: Selection, settings: FitSettings) -> float:
     """Of the rows that have a label: the newest ones often do not yet."""
     assert settings.time is not None
-    layout = Layout((), settings.label, split=Split(settings.time, "time", Span(), Span(0, 0)))
-    with SparkBlocks(selection, layout, once=True) as blocks:
+    spec = ModelSpec((), settings.label, split=Split(settings.time, "time", Span(), Span(0, 0)))
+    with SparkBlocks(selection, spec, once=True) as blocks:
         latest = blocks.aggregate(latest_position)
     if not latest:
         raise InputError(f"There are 0 rows with both a label and a time in {settings.time!r}.")

@@ -1,8 +1,8 @@
 """From the label's values to the classes of a model."""
 
+from sparklr.data.classes import Classes
+from sparklr.data.statistics import Statistics
 from sparklr.errors import InputError, listing
-from sparklr.features.classes import Classes
-from sparklr.features.survey import Survey
 from sparklr.settings.training import FitSettings
 
 # Pairs whose second member is plainly the event, so that nobody has to name it.
@@ -11,8 +11,8 @@ _PLAIN_PAIRS = [
 ]
 
 
-def choose_classes(survey: Survey, settings: FitSettings, sql_type: str, observations: float) -> Classes:
-    texts, rows = survey.labels.values.to_pylist(), survey.census.rows
+def choose_classes(statistics: Statistics, settings: FitSettings, sql_type: str, observations: float) -> Classes:
+    texts, rows = statistics.labels.values.to_pylist(), statistics.row_counts.rows
     classes = Classes.sorted(texts, sql_type)
     if len(classes) == 1 and settings.trials:
         raise InputError(f"Every trial is a {'success' if classes.values[0] else 'failure'}. Both are needed.")
@@ -38,7 +38,7 @@ def choose_classes(survey: Survey, settings: FitSettings, sql_type: str, observa
             f"The label {settings.label!r} looks continuous: it has {len(classes):,} distinct values in {rows:,} "
             f'rows. Make classes of it with an expression, such as --label "{settings.label} > {middle!r}".'
         )
-    if unknown := set(survey.holdout_labels.values.to_pylist()) - set(texts):
+    if unknown := set(statistics.holdout_labels.values.to_pylist()) - set(texts):
         raise InputError(
             f"The holdout has labels that no training row has: {listing(sorted(unknown))}. "
             "Change the holdout, or leave them out with `where`."

@@ -9,20 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from sparklr.data.aggregator import Aggregator
+from sparklr.data.classes import Classes
+from sparklr.data.misspellings import misspelling_notes, with_merged_labels
+from sparklr.data.rows import Rows
+from sparklr.data.spec import ModelSpec, Trials
+from sparklr.data.spelling import canonical
+from sparklr.data.statistics import Statistics, TooManyLevels, gather_statistics, refuse_many_levels
+from sparklr.data.trials import OUTCOME_TYPE, count_fractional_labels
 from sparklr.errors import InputError, listing
-from sparklr.features.classes import Classes
-from sparklr.features.encoded import Encoded, Encoding
-from sparklr.features.encoder import Encoder
-from sparklr.features.freezing import bessel_correction, freeze
-from sparklr.features.interactions import with_measured_interactions
-from sparklr.features.layout import Layout, Trials
-from sparklr.features.misspellings import misspelling_notes, with_merged_labels
-from sparklr.features.spelling import canonical
-from sparklr.features.survey import Survey, TooManyLevels, refuse_many_levels, survey
-from sparklr.features.trials import OUTCOME_TYPE, count_fractional_labels
-from sparklr.maths.moments import ColumnStats
-from sparklr.maths.rows import Aggregator, Rows
-from sparklr.model.fitted import Recipe
+from sparklr.linalg.moments import ColumnStats
+from sparklr.model.fitted import ReadSpec
 from sparklr.report.facts import WEIGHT_KINDS
 from sparklr.settings.reading import DataSettings
 from sparklr.settings.training import FitSettings
@@ -30,6 +27,10 @@ from sparklr.spark.formats.table import ReadOptions
 from sparklr.spark.passes.blocks import SparkBlocks
 from sparklr.spark.selection import Kind, Selection
 from sparklr.spark.sources import open_source
+from sparklr.terms.encoded import Encoded, Encoding
+from sparklr.terms.encoder import Encoder
+from sparklr.terms.fitting import bessel_correction, fit_encoder
+from sparklr.terms.interaction import with_measured_interactions
 from sparklr.workflows.data import guards
 from sparklr.workflows.data.columns import choose_features, may_be_text, with_roles
 from sparklr.workflows.data.holdout import choose_split
@@ -40,15 +41,15 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Loaded:
+class Dataset:
     """Packed rows and what is known of them. Any number of fits can share one."""
 
     blocks: Aggregator
-    layout: Layout
-    survey: Survey
+    spec: ModelSpec
+    statistics: Statistics
     encoding: Encoding
     stats: ColumnStats
-    recipe: Recipe
+    read_spec: ReadSpec
     weight_kind: str | None
     fingerprint: object = None  # of the rows
     on_driver: bool = True
@@ -68,16 +69,16 @@ class Loaded:
 
     @property
     def n_rows(self) -> int:
-        return self.survey.census.rows
+        return self.statistics.row_counts.rows
 
     @property
     def observations(self) -> float:
         """How many rows there would be if every count were written out."""
-        return _observations(self.survey, self.weight_kind)
+        return _observations(self.statistics, self.weight_kind)
 
     @property
     def mean_offset(self) -> float:
-        return self.encoding.lift + self.survey.weights.offset / float(self.class_totals.sum())
+        return self.encoding.lift + self.statistics.weights.offset / float(self.class_totals.sum())
 
     @property
     def rows(self) -> Encoded:
@@ -85,7 +86,7 @@ class Loaded:
 
     @property
     def class_totals(self) -> np.ndarray:
-        return _class_totals(self.survey, self.classes)
+        return _class_totals(self.statistics, self.classes)
 
 
 def read_options(settings: DataSettings) -> ReadOptions:
@@ -93,7 +94,7 @@ def read_options(settings: DataSettings) -> ReadOptions:
 
 
 @contextmanager
-def load(data: Any, settings: FitSettings, segment: str | None = None) -> Iterator[Loaded]:
+def load(data: Any, settings: FitSettings, segment: str | None = None) -> Iterator[Dataset]:
     table = open_source(data, read_options(settings), may_be_text=partial(may_be_text, settings))
     selection = with_segment(with_roles(Selection.of(table), settings), segment)
     notes: list[str] = []
@@ -101,26 +102,26 @@ def load(data: Any, settings: FitSettings, segment: str | None = None) -> Iterat
     keyed = settings.tuned and split is None
     trials = read_trials(selection, settings.label, settings.trials)
     roles = settings.label, settings.weight, settings.offset
-    layout = Layout(features, *roles, split, settings.missing, keyed, segment, trials)
-    kinds = {name: str(selection.kind(name)) for name in layout.feature_columns}
-    types = {name: selection.field(name).dataType.simpleString() for name in layout.feature_columns}
-    recipe = Recipe(
+    spec = ModelSpec(features, *roles, split, settings.missing, keyed, segment, trials)
+    kinds = {name: str(selection.kind(name)) for name in spec.feature_columns}
+    types = {name: selection.field(name).dataType.simpleString() for name in spec.feature_columns}
+    read_spec = ReadSpec(
         settings.label, settings.weight, split, settings.negative_rate, kinds, table.remembered, types, trials
     )
-    with SparkBlocks(selection, layout) as blocks:
-        found = surveyed(blocks, layout, settings)
+    with SparkBlocks(selection, spec) as blocks:
+        found = surveyed(blocks, spec, settings)
         counted = _weight_kind(found, settings) == "frequency" or trials is not None
-        guards.refuse_ids(selection, settings, layout, found, counted)
+        guards.refuse_ids(selection, settings, spec, found, counted)
         blocks.gather_if_small(found.size)
-        loaded = prepare(
-            blocks, layout, found, settings, selection.field(settings.label).dataType.simpleString(), recipe
+        dataset = prepare(
+            blocks, spec, found, settings, selection.field(settings.label).dataType.simpleString(), read_spec
         )
-        loaded.fingerprint, loaded.notes, loaded.selection = blocks.fingerprint, notes, selection
-        loaded.on_driver, loaded.cores = blocks.on_driver is not None, blocks.limits.cores
-        loaded.result_bytes = blocks.limits.result_bytes
-        loaded.notes += misspelling_notes(layout, found)
-        _announce(loaded)
-        yield loaded
+        dataset.fingerprint, dataset.notes, dataset.selection = blocks.fingerprint, notes, selection
+        dataset.on_driver, dataset.cores = blocks.on_driver is not None, blocks.limits.cores
+        dataset.result_bytes = blocks.limits.result_bytes
+        dataset.notes += misspelling_notes(spec, found)
+        _announce(dataset)
+        yield dataset
 
 
 def read_trials(selection: Selection, label: str, column: str | None, shares: bool | None = None) -> Trials | None:
@@ -132,58 +133,58 @@ def read_trials(selection: Selection, label: str, column: str | None, shares: bo
             raise InputError(f"The {role} {name!r} is {kind}. With `trials`, both it and the label should be numbers.")
     if shares is not None or selection.field(label).dataType.simpleString().endswith("int"):
         return Trials(column, bool(shares))
-    with SparkBlocks(selection, Layout((), label), once=True) as blocks:
+    with SparkBlocks(selection, ModelSpec((), label), once=True) as blocks:
         return Trials(column, blocks.aggregate(count_fractional_labels) > 0)
 
 
-def surveyed(blocks: Aggregator, layout: Layout, settings: FitSettings) -> Survey:
+def surveyed(blocks: Aggregator, spec: ModelSpec, settings: FitSettings) -> Statistics:
     try:
-        found = with_merged_labels(blocks.aggregate(survey, layout))
-        refuse_many_levels(found, layout.label, layout.categories)
+        found = with_merged_labels(blocks.aggregate(gather_statistics, spec))
+        refuse_many_levels(found, spec.label, spec.categories)
     except TooManyLevels as error:
         raise guards.too_many_levels(error.args, settings) from None
-    found.census.refuse_faults()
-    if not found.census.rows:
-        guards.refuse_no_rows(found.census, "train on")
+    found.row_counts.refuse_faults()
+    if not found.row_counts.rows:
+        guards.refuse_no_rows(found.row_counts, "train on")
     return found
 
 
 def prepare(
-    blocks: Aggregator, layout: Layout, found: Survey, settings: FitSettings, label_type: str, recipe: Recipe
-) -> Loaded:
+    blocks: Aggregator, spec: ModelSpec, found: Statistics, settings: FitSettings, label_type: str, read_spec: ReadSpec
+) -> Dataset:
     weight_kind = _weight_kind(found, settings)
-    label_type = label_type if layout.trials is None else OUTCOME_TYPE
+    label_type = label_type if spec.trials is None else OUTCOME_TYPE
     classes = choose_classes(found, settings, label_type, _observations(found, weight_kind))
     class_weight = _class_weight(found, classes, settings)
     if class_weight is not None:
         # Class weights are row weights, so they count in the features' deviations too.
         by_label = dict(zip(map(canonical, classes.texts), class_weight, strict=True))
-        found = with_merged_labels(blocks.aggregate(survey, layout, by_label))
+        found = with_merged_labels(blocks.aggregate(gather_statistics, spec, by_label))
     squares = found.weights.count_squares if weight_kind == "frequency" else found.weights.trial_squares
     correction = bessel_correction(float(found.labels.weight.sum()), squares)
-    encoder, stats = freeze(layout, found, correction)
+    encoder, stats = fit_encoder(spec, found, correction)
     lift = -float(np.log(settings.negative_rate))
     encoding = Encoding(encoder, classes, class_weight, lift, weight_kind == "frequency")
     stats = with_measured_interactions(stats, Encoded(blocks, encoding), found, correction)
-    return Loaded(blocks, layout, found, encoding, stats, recipe, weight_kind)
+    return Dataset(blocks, spec, found, encoding, stats, read_spec, weight_kind)
 
 
-def _weight_kind(found: Survey, settings: FitSettings) -> str | None:
+def _weight_kind(found: Statistics, settings: FitSettings) -> str | None:
     if settings.weight is None:
         return None
     return settings.weight_kind or ("sampling" if found.weights.fractional else "frequency")
 
 
-def _observations(found: Survey, weight_kind: str | None) -> float:
+def _observations(found: Statistics, weight_kind: str | None) -> float:
     return found.weights.counts if weight_kind == "frequency" else found.weights.trials
 
 
-def _class_totals(found: Survey, classes: Classes) -> np.ndarray:
+def _class_totals(found: Statistics, classes: Classes) -> np.ndarray:
     totals = dict(zip(found.labels.values.to_pylist(), found.labels.weight, strict=True))
     return np.array([totals[text] for text in classes.texts])
 
 
-def _class_weight(found: Survey, classes: Classes, settings: FitSettings) -> np.ndarray | None:
+def _class_weight(found: Statistics, classes: Classes, settings: FitSettings) -> np.ndarray | None:
     if settings.class_weight is None:
         return None
     if settings.class_weight == "balanced":
@@ -195,16 +196,16 @@ def _class_weight(found: Survey, classes: Classes, settings: FitSettings) -> np.
     return weights
 
 
-def _announce(loaded: Loaded) -> None:
-    census, values = loaded.survey.census, loaded.classes.values
-    held = f" and {census.holdout_rows:,} held out" if loaded.layout.split else ""
+def _announce(dataset: Dataset) -> None:
+    row_counts, values = dataset.statistics.row_counts, dataset.classes.values
+    held = f" and {row_counts.holdout_rows:,} held out" if dataset.spec.split else ""
     positive = f"; the positive one is {values[1]!r}" if len(values) == 2 else ""
-    log.info("Read %s training rows%s. Classes: %s%s.", f"{census.rows:,}", held, listing(values), positive)
-    if trials := loaded.layout.trials:
+    log.info("Read %s training rows%s. Classes: %s%s.", f"{row_counts.rows:,}", held, listing(values), positive)
+    if trials := dataset.spec.trials:
         log.info("The label is the %s of successes out of %r.", "share" if trials.shares else "count", trials.column)
-    if loaded.weight_kind:
-        log.info("%s", WEIGHT_KINDS[loaded.weight_kind])
-    for reason, count in census.dropped.items():
+    if dataset.weight_kind:
+        log.info("%s", WEIGHT_KINDS[dataset.weight_kind])
+    for reason, count in row_counts.dropped.items():
         log.info("Dropped %s rows: %s.", f"{count:,}", reason)
-    for note in loaded.notes:
+    for note in dataset.notes:
         log.info("%s", note)

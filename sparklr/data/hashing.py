@@ -1,0 +1,52 @@
+"""Vectorised 64-bit hashes. Saved models and holdouts depend on ``hash_text``: it must never change."""
+
+import zlib
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
+
+from sparklr.linalg.column_blocks import Dense, Sparse, with_values
+
+
+def mix(words: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser: every bit of the result depends on every bit of the word."""
+    mixed = words.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
+
+
+def hash_text(texts: pa.Array, salt: str = "") -> np.ndarray:
+    """``mix(crc32(salt) + Σ (byte + 1) · (mix(position) | 1))`` over each string's UTF-8 bytes."""
+    if not len(texts):
+        return np.zeros(0, np.uint64)
+    _, offset_buffer, byte_buffer = texts.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32)[texts.offset : texts.offset + len(texts) + 1]
+    content = np.frombuffer(byte_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
+    starts, lengths = offsets - offsets[0], np.diff(offsets)
+    position = np.arange(len(content), dtype=np.int32) - np.repeat(starts[:-1], lengths)
+    table = csr_array((content + np.uint64(1), position, starts), shape=(len(texts), lengths.max() + 1))
+    return mix(table @ _factors(np.arange(table.shape[1])) + np.uint64(zlib.crc32(salt.encode())))
+
+
+def hash_rows(part: Dense | Sparse) -> np.ndarray:
+    """A hash of each row's values, the same whether the row is stored dense or sparse."""
+    factors = _factors(part.columns)
+    if isinstance(part, Sparse):
+        return with_values(part.matrix, _folded(part.matrix.data)) @ factors
+    return np.einsum("ij,j->i", _folded(part.matrix), factors)
+
+
+def _factors(positions: np.ndarray) -> np.ndarray:
+    return mix(positions) | np.uint64(1)
+
+
+def _folded(values: np.ndarray) -> np.ndarray:
+    # Round numbers differ only in their top bits, which a product would push out of the word.
+    words = values.view(np.uint64)
+    folded = words >> np.uint64(32)
+    folded ^= words
+    return folded

@@ -1,0 +1,1 @@
+"""How margins become probabilities and losses, with one file for each family."""

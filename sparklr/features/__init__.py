@@ -1,1 +1,0 @@
-"""From Arrow columns to design matrices."""

@@ -1,0 +1,1 @@
+"""The whole fit, from packed rows to a model. It needs only NumPy, SciPy and PyArrow."""

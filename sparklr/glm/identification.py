@@ -1,0 +1,71 @@
+"""Making the model one that has a single optimum, and choosing how to reach it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sparklr.glm.constraints import bounded_references, reference_columns, reference_levels
+from sparklr.glm.engine import Engine
+from sparklr.glm.estimate import PERFECT_SEPARATION, Estimate
+from sparklr.glm.formulation import Formulation, bounded_columns
+from sparklr.glm.narrow import fit_narrow
+from sparklr.glm.wide import fit_wide, fit_wide_by_default, too_wide
+from sparklr.inference.aliasing import aliased_columns
+from sparklr.inference.one_sided import find_one_sided
+from sparklr.solvers.run import Stop
+
+
+@dataclass(frozen=True)
+class References:
+    levels: dict[str, str]  # for each category, the level that the others are compared with
+    columns: np.ndarray  # those that are held at 0 for that reason
+
+
+def estimate(
+    engine: Engine, formulation: Formulation, start: np.ndarray | None, wants_hessian: bool
+) -> tuple[Estimate, References]:
+    """``formulation`` has only its constant columns pinned, and a row for every class."""
+    dataset, aliased = engine.dataset, formulation.pinned
+    if formulation.reg or not (engine.narrow or engine.settings.reg is not None):
+        formulation, references = with_bounded_references(formulation)
+        if engine.narrow:
+            found = fit_narrow(engine, formulation, start, wants_hessian)
+        else:
+            found = (fit_wide if formulation.reg else fit_wide_by_default)(engine, formulation, start)
+    elif engine.narrow:
+        eligible = ~aliased & ~bounded_columns(formulation.limits, len(aliased))
+        one_sided = find_one_sided(engine.data, engine.sample, len(dataset.classes), eligible, dataset.stats)
+        formulation, references = _identified(formulation, one_sided.columns)
+        aliased = aliased | aliased_columns(
+            engine.data, engine.sample, eligible & ~formulation.pinned, one_sided.columns, dataset.stats, engine.scales
+        )
+        pinned = formulation.pinned | aliased
+        formulation = replace(formulation, pinned=pinned, one_sided=one_sided.among(~pinned))
+        found = fit_narrow(engine, formulation, start, wants_hessian)
+    else:
+        formulation, references = _identified(formulation, np.zeros_like(aliased))
+        found = fit_wide(engine, formulation, start)
+        found.notes.append(f"{too_wide(engine)}.")
+        if found.complete:
+            found.notes.append(PERFECT_SEPARATION)
+            found.stop_with(Stop.SEPARATED)
+    found.aliased = aliased
+    return found, references
+
+
+def with_bounded_references(formulation: Formulation) -> tuple[Formulation, References]:
+    """A penalised fit has a coefficient for every level, except where a bound needs a reference to hold against."""
+    encoder, limits = formulation.dataset.encoder, formulation.limits
+    levels = reference_levels(encoder, formulation.settings.intercept, np.zeros(encoder.width, bool), limits)
+    references = References(levels, bounded_references(encoder, levels, limits))
+    return replace(formulation, pinned=formulation.pinned | references.columns), references
+
+
+def _identified(formulation: Formulation, avoid: np.ndarray) -> tuple[Formulation, References]:
+    """Pin the reference levels and class, without which an unpenalised fit has no single answer."""
+    encoder, limits = formulation.dataset.encoder, formulation.limits
+    levels = reference_levels(encoder, formulation.settings.intercept, avoid, limits)
+    references = References(levels, reference_columns(encoder, levels, limits))
+    # Bounds on a softmax are on each class's own coefficients, as they are when there is a penalty.
+    pinned, every_class = formulation.pinned | references.columns, limits is not None
+    return replace(formulation, pinned=pinned, every_class=every_class), references

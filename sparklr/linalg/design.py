@@ -1,0 +1,122 @@
+"""A design matrix for one block of rows, behind its three products.
+
+Shapes, here and everywhere: ``coef`` is (outputs, width), with the intercept in column 0, and ``margin``
+and ``residual`` are (outputs, n_rows).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import numpy as np
+from scipy import sparse
+
+from sparklr.linalg.column_blocks import ColumnBlock, Dense, Sparse
+
+
+@dataclass(frozen=True)
+class Design:
+    n_rows: int
+    parts: tuple[ColumnBlock, ...]
+
+    def margin(self, coef: np.ndarray) -> np.ndarray:
+        margin = np.repeat(coef[:, :1], self.n_rows, axis=1)
+        for part in self.parts:
+            margin += part.matvec(coef.take(part.columns, axis=1))
+        return margin
+
+    def add_gradient(self, residual: np.ndarray, out: np.ndarray) -> None:
+        """Add ``residual @ X`` to ``out``. Only the spare columns, which no fit moves, can be listed twice."""
+        out[:, 0] += residual.sum(axis=1)
+        for part in self.parts:
+            columns = part.columns.astype(np.intp, copy=False)  # NumPy is slow to index by any other type
+            for total, sums in zip(out, part.rmatvec(residual), strict=True):
+                total[columns] += sums
+
+    def take(self, rows: np.ndarray | slice) -> "Design":
+        n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
+        return Design(n_rows, tuple(part.take(rows) for part in self.parts))
+
+    def with_dense_as(self, dtype: type) -> "Design":
+        parts = (
+            Dense(part.matrix.astype(dtype), part.columns) if isinstance(part, Dense) else part for part in self.parts
+        )
+        return Design(self.n_rows, tuple(parts))
+
+    def squared(self) -> "Design":
+        return Design(self.n_rows, tuple(part.squared() for part in self.parts))
+
+    def absolute(self) -> "Design":
+        return Design(self.n_rows, tuple(part.absolute() for part in self.parts))
+
+    def covering(self, needed: np.ndarray) -> "Design":
+        """A cheaper design with the same margins, for coefficients that are 0 outside the ``needed`` columns."""
+        parts = []
+        for part in self.parts:
+            if (chosen := needed[part.columns]).any():
+                narrowed = isinstance(part, Dense) and not chosen.all()
+                parts.append(Dense(part.matrix[:, chosen], part.columns[chosen]) if narrowed else part)
+        return Design(self.n_rows, tuple(parts))
+
+    def select(self, columns: np.ndarray) -> "Design":
+        """The design of these columns alone, numbered afresh. They are sorted, and start with the intercept."""
+        parts: list[ColumnBlock] = []
+        for part in self.parts:
+            if len(chosen := np.flatnonzero(np.isin(part.columns, columns))):
+                kind = Dense if isinstance(part, Dense) else Sparse
+                parts.append(kind(part.matrix[:, chosen], np.searchsorted(columns, part.columns[chosen])))
+        return Design(self.n_rows, tuple(parts))
+
+    def shifted(self, shift: np.ndarray | None) -> "Design":
+        """Subtract ``shift`` from the columns. Only a column that is nearly full may have a shift."""
+        if shift is None:
+            return self
+        parts = [moved for part in self.parts for moved in _shifted(part, shift)]
+        absent = np.setdiff1d(np.flatnonzero(shift), np.concatenate([part.columns for part in self.parts]))
+        if len(absent):
+            parts.append(Dense(np.tile(-shift[absent], (self.n_rows, 1)), absent))
+        return Design(self.n_rows, tuple(parts))
+
+    @classmethod
+    def concatenate(cls, designs: Sequence["Design"]) -> "Design":
+        """Stack blocks of rows: the columns that are dense in all of them, and then the rest."""
+        n_rows = sum(design.n_rows for design in designs)
+        stacks = list(zip_longest(*(design.parts for design in designs)))
+        dense = [stack for stack in stacks if all(_same_dense(stack[0], part) for part in stack)]
+        parts: list[ColumnBlock] = [
+            Dense(np.concatenate([part.matrix for part in stack]), stack[0].columns) for stack in dense
+        ]
+        rest = [stack for stack in stacks if not any(stack is other for other in dense)]
+        if rest:
+            starts = np.cumsum([0] + [design.n_rows for design in designs[:-1]])
+            placed = [pair for stack in rest for pair in zip(starts, stack, strict=True) if pair[1] is not None]
+            parts.append(_one_sparse_part(placed, n_rows))
+        return cls(n_rows, tuple(parts))
+
+
+def _same_dense(first: ColumnBlock | None, other: ColumnBlock | None) -> bool:
+    return isinstance(first, Dense) and isinstance(other, Dense) and np.array_equal(first.columns, other.columns)
+
+
+def _one_sparse_part(placed: list[tuple[int, ColumnBlock]], n_rows: int) -> Sparse:
+    entries = [(start, part.columns, sparse.coo_array(part.matrix)) for start, part in placed]
+    rows = np.concatenate([start + matrix.row for start, _, matrix in entries])
+    columns = np.concatenate([columns[matrix.col] for _, columns, matrix in entries])
+    values = np.concatenate([matrix.data for _, _, matrix in entries])
+    width = int(columns.max(initial=0)) + 1
+    whole = sparse.csr_array((values, (rows, columns)), shape=(n_rows, width))
+    return Sparse.compact(whole.data, whole.indices, whole.indptr, width)
+
+
+def _shifted(part: ColumnBlock, shift: np.ndarray) -> list[ColumnBlock]:
+    local = shift[part.columns]
+    moved = local != 0
+    if not moved.any():
+        return [part]
+    if isinstance(part, Dense):
+        return [Dense(part.matrix - local, part.columns)]
+    matrix = part.matrix
+    return [
+        Dense(matrix[:, moved].toarray() - local[moved], part.columns[moved]),
+        Sparse(matrix[:, ~moved], part.columns[~moved]),
+    ]

@@ -1,0 +1,102 @@
+"""The costly part of a Hessian: the weighted products of a design with itself."""
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import islice, pairwise
+
+import numpy as np
+from scipy import sparse
+
+from sparklr.families.losses import Curvature
+from sparklr.linalg.column_blocks import Codes, ColumnBlock, Dense, Sparse
+from sparklr.linalg.design import Design
+
+# Above this share of non-zeros, BLAS on the filled-in block beats a sparse product.
+_DENSE_SHARE = 0.12
+# The products of each two columns should stay in the CPU's cache.
+_PAIRED_WIDTH, _PAIRED_ROWS = 100, 256
+_WEIGHTS_AT_ONCE = 1 << 21
+
+
+def pairs_columns(n_outputs: int, width: int) -> bool:
+    """With many classes and few columns, one large matrix product beats a small one for each two classes."""
+    return width < n_outputs**2 and width <= _PAIRED_WIDTH
+
+
+class Gram:
+    """The product ``Xᵀ diag(w) X`` of one design, prepared once for any number of weightings."""
+
+    def __init__(self, design: Design, dtype: type = np.float64) -> None:
+        dense: list[ColumnBlock] = [Dense(np.ones((design.n_rows, 1)), np.zeros(1, int))]
+        thin: list[ColumnBlock] = []
+        for part in design.parts:
+            (dense if _is_full(part) else thin).append(part)
+        self._dense: np.ndarray = np.concatenate([_transposed(part) for part in dense], dtype=dtype)
+        self._scaled = np.empty_like(self._dense)
+        self._thin = sparse.hstack([part.matrix for part in thin], format="csr") if thin else None
+        self._thin_transposed = None if self._thin is None else self._thin.T.tocsr()
+        columns = np.concatenate([part.columns for part in dense + thin])
+        in_order = np.array_equal(columns, np.arange(len(columns)))
+        self._where = (slice(len(columns)),) * 2 if in_order else np.ix_(columns, columns)
+
+    def add(self, blocks: Curvature, out: np.ndarray) -> None:
+        """Add the product for each ``(k, m, w)`` to ``out[k, :, m]``."""
+        if self._thin is None and pairs_columns(len(out), len(self._dense)):
+            while some := list(islice(blocks, max(_WEIGHTS_AT_ONCE // self._dense.shape[1], 1))):
+                firsts, seconds, weights = zip(*some, strict=True)
+                for k, m, product in zip(firsts, seconds, self._paired_products(weights), strict=True):
+                    out[k, :, m][self._where] += product
+        else:
+            for k, m, weight in blocks:
+                out[k, :, m][self._where] += self._product(weight)
+
+    def _paired_products(self, weights: Sequence[np.ndarray]) -> np.ndarray:
+        """Multiply each two columns once, and then weigh those products in every way at once."""
+        dense, stacked = self._dense, np.array(weights, self._dense.dtype)
+        starts, place = _diagonals(len(dense))
+        sums = np.zeros((len(stacked), starts[-1]))
+        space = np.empty(starts[-1] * _PAIRED_ROWS, dense.dtype)
+        for first in range(0, dense.shape[1], _PAIRED_ROWS):
+            columns = dense[:, first : first + _PAIRED_ROWS].copy()
+            pairs = space[: starts[-1] * columns.shape[1]].reshape(starts[-1], -1)
+            # Each column times the one `gap` further on: whole arrays, with nothing to broadcast.
+            for gap, (start, end) in enumerate(pairwise(starts)):
+                np.multiply(columns[gap:], columns[: end - start], out=pairs[start:end])
+            sums += stacked[:, first : first + _PAIRED_ROWS] @ pairs.T
+        return sums.take(place, axis=1)
+
+    def _product(self, weight: np.ndarray) -> np.ndarray:
+        product = self._dense_product(weight)
+        if self._thin is not None:
+            scaled = self._thin_transposed.copy()  # type: ignore[union-attr]
+            scaled.data *= weight[scaled.indices]
+            cross = scaled @ self._dense.T
+            product = np.block([[product, cross.T], [cross, (scaled @ self._thin).toarray()]])
+        return product
+
+    def _dense_product(self, weight: np.ndarray) -> np.ndarray:
+        dense, scaled = self._dense, self._scaled
+        negative = weight.min() < 0
+        if negative and weight.max() > 0:
+            return np.multiply(dense, weight, out=scaled) @ dense.T
+        # A matrix times its own transpose takes half the work of a general product.
+        np.multiply(dense, np.sqrt(np.abs(weight)).astype(dense.dtype), out=scaled)
+        product = scaled @ scaled.T
+        return -product if negative else product
+
+
+@cache
+def _diagonals(size: int) -> tuple[list[int], np.ndarray]:
+    """Of a symmetric matrix that is packed by diagonals: where each one starts, and where each entry is found."""
+    starts, index = np.cumsum([0, *range(size, 0, -1)]), np.arange(size)
+    return starts.tolist(), starts[np.abs(index[:, None] - index)] + np.minimum.outer(index, index)
+
+
+def _is_full(part: ColumnBlock) -> bool:
+    if isinstance(part, Sparse):
+        return part.matrix.nnz > _DENSE_SHARE * part.matrix.shape[0] * part.matrix.shape[1]
+    return not isinstance(part, Codes)
+
+
+def _transposed(part: ColumnBlock) -> np.ndarray:
+    return part.matrix.T if isinstance(part, Dense) else part.matrix.toarray(order="F").T

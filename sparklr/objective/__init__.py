@@ -1,0 +1,1 @@
+"""The penalised loss and its derivatives, summed over blocks of rows."""

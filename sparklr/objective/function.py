@@ -1,0 +1,80 @@
+"""The one objective: mean weighted cross-entropy plus a penalty, as a function of a solver's point."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sparklr.data.aggregator import Aggregator, Mapped
+from sparklr.data.rows import Fold, Rows
+from sparklr.families.losses import Loss, Sigmoid
+from sparklr.objective.coordinates import Coordinates
+from sparklr.objective.kernel import Derivatives, LossRequest, LossSums, loss_gradient_hessian
+from sparklr.objective.limit import Limit
+from sparklr.objective.penalty import Penalty
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    point: np.ndarray
+    value: float  # the whole objective
+    loss: float  # without the penalty
+    weight: float  # of the rows that it is a mean over
+    gradient: np.ndarray  # of the smooth part: the loss and the L2 penalty
+    hessian: np.ndarray | None  # of the loss alone
+    diagonal: np.ndarray | None  # roughly that of the Hessian
+    validation: tuple[float, float]  # the summed loss and the weight of the fold's own rows
+
+
+@dataclass(frozen=True)
+class Objective:
+    loss: Loss
+    coordinates: Coordinates
+    penalty: Penalty
+    fold: Fold | None = None
+    limit: Limit | None = None
+
+    def query(self, point: np.ndarray, derivatives: Derivatives) -> LossRequest:
+        return LossRequest(self.loss, self.coordinates.kernel_coef(point), derivatives, self.fold, self.limit)
+
+    def evaluation(self, point: np.ndarray, derivatives: Derivatives, sums: LossSums) -> Evaluation:
+        total, weight, validation_loss, validation_weight = map(float, sums.totals)
+        with np.errstate(over="ignore", invalid="ignore"):
+            gradient = self.coordinates.gradient(sums.gradient) / weight + self.penalty.l2 * point
+            hessian = self.coordinates.hessian(sums.matrix()) / weight if derivatives.square else None
+            diagonal = (
+                None if derivatives.square or sums.second is None else self.coordinates.diagonal(sums.second) / weight
+            )
+            value = total / weight + self.penalty.value(point)
+        return Evaluation(
+            point, value, total / weight, weight, gradient, hessian, diagonal, (validation_loss, validation_weight)
+        )
+
+    def evaluate(
+        self, data: Aggregator, point: np.ndarray, derivatives: Derivatives = Derivatives.GRADIENT
+    ) -> Evaluation:
+        return evaluate_all(data, [(self, point, derivatives)])[0]
+
+
+def evaluate_all(data: Aggregator, wanted: Sequence[tuple[Objective, np.ndarray, Derivatives]]) -> list[Evaluation]:
+    """Evaluate several objectives in a single pass. Their coordinates must have the same shift."""
+    queries = [objective.query(point, derivatives) for objective, point, derivatives in wanted]
+    nbytes = sum(query.result_bytes for query in queries)
+    sums = data.aggregate(loss_gradient_hessian, queries, wanted[0][0].coordinates.shift, nbytes=nbytes)
+    return [
+        objective.evaluation(point, derivatives, partial)
+        for (objective, point, derivatives), partial in zip(wanted, sums.each, strict=True)
+    ]
+
+
+def gram_matrix(data: Aggregator, coordinates: Coordinates) -> np.ndarray:
+    """The mean product of each two columns, for coordinates with one output, scaled to a diagonal of 1."""
+    # At a margin of zero, every row has the same curvature.
+    objective = Objective(Sigmoid(), coordinates, Penalty())
+    hessian = objective.evaluate(Mapped(data, _without_offset), np.zeros(coordinates.size), Derivatives.HESSIAN).hessian
+    assert hessian is not None
+    return hessian / hessian.diagonal().max()
+
+
+def _without_offset(rows: Rows) -> Rows:
+    return replace(rows, offset=None)

@@ -1,1 +1,0 @@
-"""From loaded rows to a finished model."""
