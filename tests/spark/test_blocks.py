@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyspark.ml.linalg import Vectors
+from scipy import sparse
 
 import sparklr
 from sparklr.data.aggregator import gather
@@ -84,6 +85,62 @@ def test_the_cache_gives_the_bits_of_the_stateless_route(spark, path, scratch, d
             damage(files[0])
         assert np.array_equal(blocks.aggregate(column_sums), expected)
         assert blocks.fingerprint == stateless.fingerprint
+
+
+def doubling(log):
+    """A transform that makes one sparse matrix of a partition, and notes in `log` each time that it is unpickled."""
+
+    def load():
+        with log.open("a") as file:
+            file.write(".")
+        return lambda blocks: [sparse.csr_array(2 * np.concatenate([block.numbers for block in blocks]))]
+
+    class Doubling:
+        def __reduce__(self):
+            return load, ()
+
+        def __call__(self, blocks):
+            return load()(blocks)
+
+    log.touch()
+    return Doubling()
+
+
+def matrix_sums():
+    return lambda matrices: sum(matrix.sum(axis=0) for matrix in matrices)
+
+
+@routes
+@pytest.mark.parametrize("broadcast", [True, False])
+def test_a_transform_runs_once_and_again_where_its_result_is_lost(spark, path, scratch, tmp_path, direct, broadcast):
+    log, files = tmp_path / "log", Path(spark.sparkContext._temp_dir)
+    before = set(files.iterdir())
+    with blocks_of(spark, path, direct) as blocks, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sparklr.spark.passes.blocks.is_connect", lambda _: not broadcast)
+        blocks.aggregate(column_sums)
+        raw = set(scratch()[0].glob("[!.]*"))
+        doubled = blocks.cached(doubling(log))
+        expected = doubled.aggregate(matrix_sums())
+        np.testing.assert_allclose(expected, np.multiply(SUMS, 2))
+        assert not any(doubled.aggregate(lambda matrices: [matrix.data.flags.writeable for matrix in matrices]))
+        assert log.read_text() == ".."
+        kept = set(scratch()[0].glob("[!.]*")) - raw
+        for lost, loads in (([min(kept)], 3), (raw, 3), (kept, 5)):
+            for file in lost:
+                file.unlink()
+            assert np.array_equal(doubled.aggregate(matrix_sums()), expected)
+            assert len(log.read_text()) == loads
+    assert set(files.iterdir()) <= before
+
+
+@routes
+@pytest.mark.parametrize(("limits", "loads"), [({"scratch": 0}, 4), ({"scratch": 1000}, 4), ({"driver": 1 << 30}, 1)])
+def test_a_transform_works_without_room_and_on_the_driver(spark, path, tmp_path, direct, limits, loads):
+    with properties(spark, **limits), blocks_of(spark, path, direct) as blocks:
+        doubled = blocks.cached(doubling(tmp_path / "log"))
+        for _ in range(2):
+            np.testing.assert_allclose(doubled.aggregate(matrix_sums()), np.multiply(SUMS, 2))
+    assert len((tmp_path / "log").read_text()) == loads
 
 
 @routes

@@ -2,12 +2,15 @@
 
 import logging
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
-from sparklr.data.aggregator import InMemory, Sums, gather
+from pyspark import cloudpickle
+
+from sparklr.data.aggregator import Aggregator, InMemory, Sums, gather
 from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError
 from sparklr.spark.failures import explained
@@ -18,9 +21,9 @@ from sparklr.spark.passes.merging import merged, merged_by_tree
 from sparklr.spark.passes.routes import DirectRoute
 from sparklr.spark.passes.routing import fastest_route, spark_route
 from sparklr.spark.passes.scratch import Scratch
-from sparklr.spark.passes.tasks import Outcome, Task, TooLarge, gather_small
+from sparklr.spark.passes.tasks import Outcome, Task, TooLarge, Transform, TransformNeeded, gather_small
 from sparklr.spark.selection import Selection
-from sparklr.spark.session import Limits, is_local
+from sparklr.spark.session import Limits, is_connect, is_local
 from sparklr.spark.shipping import ship
 
 log = logging.getLogger(__name__)
@@ -37,6 +40,7 @@ class SparkBlocks:
         self.limits = Limits.of(self._spark)
         self._scratch = Scratch(uuid.uuid4().hex, 0 if once else self.limits.scratch_bytes)
         self._places: set[str] = set()
+        self._broadcasts: list[Any] = []
         self._tag = JobTag(self._spark, f"sparklr-{self._scratch.run}")
         self._running: Task | None = None  # left set by a pass that was cut short
         self.fingerprint: tuple[int, int] | None = None  # the rows' count and digest
@@ -51,6 +55,9 @@ class SparkBlocks:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         in_doubt = self._running is not None and self._running.scratch.budget != 0
+        for broadcast in self._broadcasts:
+            with suppress(Exception):  # a stopped cluster has none left
+                broadcast.destroy()
         try:
             self._tag.remove(cancel=self._running is not None)
             self._route.release()
@@ -61,14 +68,33 @@ class SparkBlocks:
             log.debug("Could not clean up on the executors.", exc_info=True)
 
     def aggregate(self, kernel: Callable[..., Sums], *args: Any, nbytes: int = 0) -> Sums:
+        if (local := self._gathered()) is not None:
+            return local.aggregate(kernel, *args)
+        return self._on_executors(kernel, args, nbytes)
+
+    def cached(self, transform: Callable[[Iterable[Any]], Iterable[Any]]) -> Aggregator:
+        """Return an aggregator whose kernels read ``transform(blocks)``, which is computed once if there is room."""
+        return _Transformed(self, transform)
+
+    def _gathered(self) -> InMemory | None:
         if self._looks_small:
             self._looks_small = False
             self._try_gathering()
-        if self.on_driver is not None:
-            return self.on_driver.aggregate(kernel, *args)
-        with sent(self._spark, Task(self._layout, self._scratch, kernel, args), nbytes) as task:
+        return self.on_driver
+
+    def _on_executors(
+        self, kernel: Callable[..., Sums], args: tuple[Any, ...], nbytes: int, transform: Transform | None = None
+    ) -> Sums:
+        with sent(self._spark, Task(self._layout, self._scratch, kernel, args, transform=transform), nbytes) as task:
             sums = self._pass(task, nbytes)
         return kernel(iter(()), *args) if sums is None else sums
+
+    def _shared(self, function: Callable[..., Any]) -> Transform:
+        pickled = cloudpickle.dumps(function)
+        if not is_connect(self._spark):
+            pickled = self._spark.sparkContext.broadcast(pickled)
+            self._broadcasts.append(pickled)
+        return Transform(uuid.uuid4().hex, pickled)
 
     def gather_if_small(self, size: int) -> None:
         """A pass over a few megabytes takes less time on the driver than Spark needs to start a job."""
@@ -148,3 +174,28 @@ class SparkBlocks:
                 f"The data changed during the fit: reading it again gave {change}. Train from files that stay "
                 "as they are; if the DataFrame is random or live, write it out first."
             )
+
+
+class _Transformed:
+    """The aggregator that ``SparkBlocks.cached`` returns."""
+
+    def __init__(self, raw: SparkBlocks, function: Callable[[Iterable[Any]], Iterable[Any]]) -> None:
+        self._raw, self._function = raw, function
+        self._local: InMemory | None = None
+        self._transform: Transform | None = None
+        self._expect_kept = False
+
+    def aggregate(self, kernel: Callable[..., Sums], *args: Any, nbytes: int = 0) -> Sums:
+        if (local := self._raw._gathered()) is not None:
+            self._local = self._local or local.cached(self._function)
+            return self._local.aggregate(kernel, *args)
+        if self._transform is None:
+            self._transform = self._raw._shared(self._function)
+            # Spark Connect cannot broadcast, so later passes go without the function until a partition needs it.
+            self._expect_kept = isinstance(self._transform.pickled, bytes)
+        elif self._expect_kept:
+            try:
+                return self._raw._on_executors(kernel, args, nbytes, replace(self._transform, pickled=None))
+            except TransformNeeded:
+                self._expect_kept = False
+        return self._raw._on_executors(kernel, args, nbytes, self._transform)

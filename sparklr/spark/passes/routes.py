@@ -79,7 +79,7 @@ class FrameRoute:
         return over_frame(self._frame, lambda batches, index: task.over_batches(map(decode, batches), index, key))
 
     def _packing_job(self, task: Task) -> Job:
-        return self._crossing(replace(task, kernel=nothing, args=()), self._key)
+        return self._crossing(replace(task, kernel=nothing, args=(), transform=None), self._key)
 
 
 class RddFrameRoute(FrameRoute):

@@ -13,9 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from sparklr.data.block import Block
 from sparklr.spark.passes.orphans import claim, sweep
 
 # A file ends with where its index starts and with its own length, which shows up any truncation.
@@ -61,7 +60,7 @@ class Scratch:
             sweep([self.folder.parent])
         return True
 
-    def read(self, key: str) -> Iterator[Block] | None:
+    def read(self, key: str) -> Iterator[Any] | None:
         """The blocks kept under ``key``, or None if they are not all there."""
         try:
             file = (self.folder / key).open("rb", buffering=0)
@@ -73,7 +72,7 @@ class Scratch:
         (self.folder / key).unlink(missing_ok=True)
         return None
 
-    def keeping(self, key: str, blocks: Iterable[Block]) -> Iterator[Block]:
+    def keeping(self, key: str, blocks: Iterable[Any]) -> Iterator[Any]:
         """Pass the blocks on, and keep them under ``key`` if there is room for them all."""
         remaining, full = iter(blocks), self.folder / "full"
         if self.budget != 0 and not full.exists():
@@ -120,7 +119,7 @@ class _Writer:
         self.index: list[_Entry] = []
         self.end = self.claimed = 0
 
-    def add(self, block: Block) -> bool:
+    def add(self, block: Any) -> bool:
         buffers: list[pickle.PickleBuffer] = []
         skeleton = pickle.dumps(block, 5, buffer_callback=buffers.append)
         views, spans, length = [buffer.raw() for buffer in buffers], [], 0
@@ -183,7 +182,7 @@ def _index(file: BinaryIO) -> list[_Entry] | None:
     return pickle.loads(os.pread(file.fileno(), size - start, start)) if length == size else None
 
 
-def _mapped(file: BinaryIO, index: list[_Entry]) -> Iterator[Block]:
+def _mapped(file: BinaryIO, index: list[_Entry]) -> Iterator[Any]:
     # One block is mapped at a time, since a limit on a worker's memory is a limit on its address space.
     flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
     with file:

@@ -49,6 +49,31 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Transform:
+    """A function of a partition's blocks, whose results are kept in scratch under ``key``."""
+
+    key: str
+    pickled: Any  # bytes, or a broadcast of them; None when the driver expects every partition to have its results
+
+    def load(self) -> Callable[[Iterable[Block]], Iterable[Any]]:
+        if self.pickled is None:
+            raise TransformNeeded
+        return pickle.loads(self.pickled if isinstance(self.pickled, bytes) else self.pickled.value)
+
+
+class TransformNeeded(Exception):
+    """A partition has to compute its transformed blocks again, and the task came without the function."""
+
+
+@dataclass(frozen=True)
+class _Fingerprint:
+    """The row count and digest of the raw blocks, which follows the transformed blocks in scratch."""
+
+    rows: int
+    digest: int
+
+
+@dataclass(frozen=True)
 class Task:
     """One pass, as each partition sees it."""
 
@@ -57,6 +82,7 @@ class Task:
     kernel: Callable[..., Any]
     args: tuple[Any, ...]
     limit: int | None = None  # the most bytes to send back
+    transform: Transform | None = None  # if given, the kernel reads its results instead of the raw blocks
 
     def over_parquet(
         self, index: int, pieces: Sequence[Sequence[Extent]], schema: pa.Schema, comparisons: Sequence[Comparison] = ()
@@ -71,22 +97,30 @@ class Task:
                     batches = map(comparison.append_to, batches)
                 yield from self.scratch.read(key) or self.scratch.keeping(key, pack(batches, self.spec))
 
-        return self._run(blocks())
+        return self._run(blocks(), str(index), self._kept(str(index)))
 
     def over_batches(self, batches: Iterable[pa.RecordBatch], index: int, key: str | None) -> bytes:
         """Take rows from the JVM, and with a ``key`` try to keep them."""
         blocks = pack((pa.record_batch(batch.columns, self.spec.columns) for batch in batches), self.spec)
-        return self._run(blocks if key is None else self.scratch.keeping(f"{key}-{index}", blocks))
+        if key is None:
+            return self._run(blocks)
+        return self._run(self.scratch.keeping(f"{key}-{index}", blocks), f"{key}-{index}")
 
     def after_packing(self, index: int, packed: bytes, key: str) -> bytes:
         """Take rows from scratch, where the pass whose outcome is ``packed`` tried to keep them."""
-        packing = pickle.loads(packed)
-        blocks = None if packing.problem else self.scratch.read(f"{key}-{index}")
+        packing, key = pickle.loads(packed), f"{key}-{index}"
+        if (kept := self._kept(key)) is not None:
+            return self._run((), key, kept)
+        blocks = None if packing.problem else self.scratch.read(key)
         if blocks is None:
             return pickle.dumps(Outcome(problem=packing.problem, missed=[index], places=packing.places))
-        return self._run(blocks)
+        return self._run(blocks, key)
 
-    def _run(self, blocks: Iterator[Block]) -> bytes:
+    def _kept(self, key: str) -> Iterator[Any] | None:
+        """Return the partition's transformed blocks, if scratch has them."""
+        return None if self.transform is None else self.scratch.read(f"{self.transform.key}-{key}")
+
+    def _run(self, blocks: Iterable[Block], key: str | None = None, kept: Iterator[Any] | None = None) -> bytes:
         outcome = Outcome(places={self.scratch.place} if self.scratch.prepare() else set())
 
         def counted() -> Iterator[Block]:
@@ -95,11 +129,27 @@ class Task:
                 outcome.digest = (outcome.digest + block.digest) % 2**64
                 yield block
 
+        def computed(transform: Transform) -> Iterator[Any]:
+            raw = counted()
+            yield from transform.load()(raw)
+            deque(raw, maxlen=0)
+            yield _Fingerprint(outcome.rows, outcome.digest)
+
+        def transformed(transform: Transform) -> Iterator[Any]:
+            items = kept or computed(transform)
+            if kept is None and key is not None:
+                items = self.scratch.keeping(f"{transform.key}-{key}", items)
+            for item in items:
+                if isinstance(item, _Fingerprint):
+                    outcome.rows, outcome.digest = item.rows, item.digest
+                else:
+                    yield item
+
         try:
-            stream = counted()
+            stream = counted() if self.transform is None else transformed(self.transform)
             outcome.sums = self.kernel(stream, *self.args)
             deque(stream, maxlen=0)
-        except (InputError, NotDirect, TooLarge) as error:
+        except (InputError, NotDirect, TooLarge, TransformNeeded) as error:
             outcome.problem = error.with_traceback(None)
         payload = pickle.dumps(outcome, 5)
         if self.limit is not None and outcome.sums is not None and len(payload) > self.limit:
