@@ -1,1 +1,1 @@
-"""What a fit can say about itself: errors, separation, collinearity."""
+"""Standard errors, separation and collinearity."""

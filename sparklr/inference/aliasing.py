@@ -22,7 +22,7 @@ _ROUNDING = 1e-11
 
 @dataclass(frozen=True)
 class NullSpace:
-    """Vector i has a 1 at coefficient ``pivots[i]``, and a 0 at the other pivots."""
+    """A basis in reduced echelon form: vector i has a 1 at coefficient ``pivots[i]``, and 0 at the other pivots."""
 
     pivots: np.ndarray
     vectors: np.ndarray  # (len(pivots), coefficients)
@@ -35,17 +35,17 @@ class NullSpace:
         return len(self.pivots)
 
     def removed_from(self, point: np.ndarray) -> np.ndarray:
-        """The point that gives the same probabilities and has a 0 at every pivot."""
+        """Return the point that gives the same probabilities and has a 0 at every pivot."""
         return point - point[self.pivots] @ self.vectors
 
 
 def null_space(
     data: Aggregator, objective: Objective, candidates: np.ndarray, scales: RobustScales, as_stored: bool = False
 ) -> NullSpace:
-    """Of the ``candidates`` among a point's coefficients, in that order, on the rows that the objective's limit leaves.
+    """Find the dependences among the ``candidates`` coefficients, in order, on the rows that the limit leaves.
 
     Every row is scaled to the same length first. That changes no dependence, and keeps an outlier in several
-    columns from making them look alike. With ``as_stored``, columns of single precision need only cancel to that.
+    columns from making them look alike. With ``as_stored``, 32-bit columns need only cancel to their own precision.
     """
     coordinates, size = objective.coordinates, objective.coordinates.size
     column_size = np.where(coordinates.free.any(axis=0), scales.size(coordinates.shift), np.inf)
@@ -53,16 +53,16 @@ def null_space(
     gram = Differentiator(data, replace(objective, penalty=Penalty()), column_size=column_size)
     gram = replace(gram, single_precision=scales.single_precision) if as_stored else gram
     constrained = np.broadcast_to(objective.penalty.constrained, size)[candidates]
-    at, root = gram.conditioned(gram.at(np.zeros(size), Basis.axes(candidates, size)), constrained)
-    null, usable = np.flatnonzero(at.null), np.flatnonzero(~at.null & ~constrained)
+    model, root = gram.conditioned(gram.at(np.zeros(size), Basis.axes(candidates, size)), constrained)
+    null, usable = np.flatnonzero(model.null), np.flatnonzero(~model.null & ~constrained)
     if root is None or not len(null):
         return NullSpace.empty(size)
-    pivots, vectors = candidates[null], at.basis.expand(residuals(at, usable, root, null))
+    pivots, vectors = candidates[null], model.basis.expand(residuals(model, usable, root, null))
     if np.count_nonzero(vectors[:, pivots]) > len(pivots):
         vectors = np.linalg.solve(vectors[:, pivots], vectors)
-    amounts = np.zeros((len(root), len(at.basis)))
+    amounts = np.zeros((len(root), len(model.basis)))
     amounts[:, usable] = root
-    resolution = np.sqrt(at.magnitude[null])[:, None] * np.linalg.norm(at.basis.expand(amounts), axis=0)
+    resolution = np.sqrt(model.magnitude[null])[:, None] * np.linalg.norm(model.basis.expand(amounts), axis=0)
     vectors[np.abs(vectors) <= _ROUNDING * resolution] = 0
     vectors[:, pivots] = np.eye(len(pivots))
     return NullSpace(pivots, vectors)
@@ -76,7 +76,7 @@ def aliased_columns(
     stats: ColumnStats,
     scales: Callable[[], RobustScales],
 ) -> np.ndarray:
-    """Of dependent columns, the last is aliased; the intercept and then the ``preferred`` ones count as first.
+    """Flag the last column of each dependent set. The intercept and then the ``preferred`` columns count as first.
 
     Columns that are independent in a sample are independent in the data, which usually saves the passes.
     """

@@ -14,31 +14,31 @@ from sparklr.objective.quadratic import cholesky_damped
 
 
 def standard_errors(optimum: Optimum, sandwich: bool) -> np.ndarray:
-    """In the user's units, shaped like the coefficients, with NaN for those that the rows do not determine.
+    """Return errors in the user's units, shaped like the coefficients, with NaN where the rows determine none.
 
-    The covariance is ``(W·H)⁻¹``. With ``sandwich`` it is ``(W·H)⁻¹ (Σ w² g gᵀ) (W·H)⁻¹`` over the observations,
-    which is HC0, and takes one more pass. The trials in one row of a table are one observation there, so that the
-    errors allow for overdispersion.
+    The covariance is ``(W·H)⁻¹``, for the total weight ``W`` and the mean Hessian ``H``. With ``sandwich`` it is
+    ``(W·H)⁻¹ (Σ w² g gᵀ) (W·H)⁻¹`` over the observations' scores ``g``, which is HC0 and takes one more pass. The
+    trials in one row of a table are one observation there, so that the errors allow for overdispersion.
     """
     newton, coordinates = optimum.newton, optimum.objective.coordinates
-    at, root = newton.current, newton.root
+    model, root = newton.current, newton.root
     if newton.constrained.any():
-        at, root = newton.differentiator.conditioned(at, np.zeros(len(at.basis), bool))
+        model, root = newton.differentiator.conditioned(model, np.zeros(len(model.basis), bool))
     if root is None:
         return np.full(coordinates.free.shape, np.nan)
-    live = np.flatnonzero(~at.null)
+    live = np.flatnonzero(~model.null)
     if sandwich and len(live):
-        rows = Mapped(newton.differentiator.data, partial(_by_table_row, optimum.objective, at.point))
+        rows = Mapped(newton.differentiator.data, partial(_by_table_row, optimum.objective, model.point))
         products = (
             replace(newton.differentiator, data=rows, derivatives=Derivatives.SCORE_PRODUCTS)
-            .at(at.point, at.basis)
+            .at(model.point, model.basis)
             .hessian
         )
         root = cholesky_damped(root @ products[np.ix_(live, live)] @ root.T).T @ root
-    amounts = np.zeros((len(root), len(at.basis)))
-    amounts[:, live] = root / np.sqrt(at.weight)
-    errors = np.sqrt(coordinates.variances(at.basis.expand(amounts)))
-    flat = moved_by(at.basis.expand(np.eye(len(at.basis))[at.null]), optimum.objective)
+    amounts = np.zeros((len(root), len(model.basis)))
+    amounts[:, live] = root / np.sqrt(model.weight)
+    errors = np.sqrt(coordinates.variances(model.basis.expand(amounts)))
+    flat = moved_by(model.basis.expand(np.eye(len(model.basis))[model.null]), optimum.objective)
     return np.where(flat | optimum.separated | ~coordinates.free, np.nan, errors)
 
 

@@ -1,4 +1,4 @@
-"""Separation that counting finds before the fit: a level or a flag that some class never has."""
+"""Quasi-complete separation that counting finds before the fit: a level or a flag that some class never has."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class OneSided:
         return OneSided(self.absent & columns, self.signed_size)
 
     def limit(self, loss: Loss, shift: np.ndarray | None) -> Limit | None:
-        """Lowering an absent class's coefficient helps each row that has the column, and touches no other."""
+        """Return the limit in which each absent class's coefficient goes to minus infinity, if there is any."""
         absent = self._absent(loss)
         if not absent.any():
             return None
@@ -41,7 +41,7 @@ class OneSided:
         return Limit((direction,))
 
     def pivots(self, loss: Loss) -> np.ndarray:
-        """Shaped like the coefficients: holding these fixed leaves the limiting model one optimum."""
+        """Flag the coefficients to hold fixed so that the limiting model has a single optimum."""
         absent = self._absent(loss)
         # If the first class is the absent one, the others go to infinity together.
         first_present = np.arange(len(absent))[:, None] == absent.argmin(axis=0)
@@ -50,7 +50,7 @@ class OneSided:
         return pivots[-len(loss.classes) :]
 
     def null_space(self, loss: Loss, coordinates: Coordinates) -> NullSpace:
-        """The directions in which the limiting model is flat. The coordinates must be plain ones."""
+        """Return the directions in which the limiting model is flat. The coordinates must be plain ones."""
         pivots, present = self.pivots(loss), ~self._absent(loss)[-len(loss.classes) :]
         vectors = np.zeros((pivots.sum(), coordinates.size))
         for vector, row, column in zip(vectors, *np.nonzero(pivots), strict=True):
@@ -68,9 +68,9 @@ class OneSided:
 def find_one_sided(
     data: Aggregator, sample: Aggregator | None, n_classes: int, eligible: np.ndarray, stats: ColumnStats
 ) -> OneSided:
-    """A solver would chase these for dozens of passes.
+    """Find one-sided columns by counting signs per class. A solver would chase them for dozens of passes.
 
-    Dense columns are dear to count, so only those that the sample leaves in doubt are.
+    Dense columns are costly to count, so only those that the sample leaves in doubt are.
     """
     watched = eligible.copy()
     if sample is not None:
@@ -85,6 +85,7 @@ def find_one_sided(
 
 
 def _overlapping(signs: np.ndarray) -> np.ndarray:
+    """Flag the columns that have both signs, or have non-zeros in every class."""
     return np.logical_or(signs.any(axis=1).all(axis=0), signs.any(axis=0).all(axis=0))
 
 
@@ -99,7 +100,7 @@ def _count_signs(blocks: Iterable[Rows], n_classes: int, watched: np.ndarray) ->
 
 
 def _marks(part: ColumnBlock, side: np.ufunc, watched: np.ndarray) -> tuple[ColumnBlock, ...]:
-    """Ones where the part's values lie on that side of zero."""
+    """Return a block with ones where the values of ``part`` lie on that side of zero."""
     if isinstance(part, Dense):
         chosen = watched[part.columns]
         matrix = part.matrix if chosen.all() else part.matrix[:, chosen]

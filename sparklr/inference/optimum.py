@@ -17,7 +17,7 @@ from sparklr.solvers.run import Stop
 from sparklr.solvers.safeguarded import SafeguardedNewton
 
 # Margins that keep growing for this many rounds, with no separation to prove, have an optimum out of reach.
-_MOST_FRUITLESS = 25
+_MAX_FAILED_PROOFS = 25
 
 
 @dataclass(frozen=True)
@@ -30,18 +30,20 @@ class Solution:
 
     @property
     def separated(self) -> np.ndarray:
-        """Shaped like the coefficients: which have no finite estimate."""
+        """Flag the coefficients that have no finite estimate."""
         return moved_by(self.null.vectors, self.objective)
 
 
 @dataclass(frozen=True)
 class Optimum(Solution):
+    """A solution that the safeguarded Newton's method has finished. ``newton`` holds its exact Hessian."""
+
     newton: SafeguardedNewton
     stop: Stop
 
 
 def moved_by(vectors: np.ndarray, objective: Objective) -> np.ndarray:
-    """Shaped like the coefficients: which of them, in the user's units, any of these changes in a point moves."""
+    """Flag the coefficients, in the user's units, that any of these changes to a point moves."""
     coordinates = objective.coordinates
     moved = coordinates.spread(np.count_nonzero(vectors, axis=0) > 0)
     if coordinates.shift is not None:
@@ -60,16 +62,16 @@ def find_optima(
     least_value: float,
     scales: Callable[[], RobustScales],
 ) -> list[Optimum]:
-    """Starts that are already at their optima, as most are, share a single pass."""
+    """Take each start to its exact optimum. Starts that are already there, as most are, share a single pass."""
     differentiators = [Differentiator(data, start.objective) for start in starts]
     bases = [Basis.axes(_unpinned(start.null, len(start.point)), len(start.point)) for start in starts]
-    queries = [
-        each.query(start.point, basis) for each, start, basis in zip(differentiators, starts, bases, strict=True)
+    requests = [
+        each.request(start.point, basis) for each, start, basis in zip(differentiators, starts, bases, strict=True)
     ]
-    shift, nbytes = starts[0].objective.coordinates.shift, sum(query.result_bytes for query in queries)
-    partials = data.aggregate(loss_gradient_hessian, queries, shift, nbytes=nbytes).each
+    shift, nbytes = starts[0].objective.coordinates.shift, sum(request.result_bytes for request in requests)
+    all_sums = data.aggregate(loss_gradient_hessian, requests, shift, nbytes=nbytes).each
     optima = []
-    for differentiator, start, basis, sums in zip(differentiators, starts, bases, partials, strict=True):
+    for differentiator, start, basis, sums in zip(differentiators, starts, bases, all_sums, strict=True):
         first, rms = differentiator.from_sums(start.point, basis, sums), start.objective.coordinates.pick(column_rms)
         optima.append(_finish(SafeguardedNewton(differentiator, first, rms, tol, least_value), start.null, scales))
     return optima
@@ -80,23 +82,24 @@ def _unpinned(null: NullSpace, size: int) -> np.ndarray:
 
 
 def _finish(newton: SafeguardedNewton, null: NullSpace, scales: Callable[[], RobustScales]) -> Optimum:
+    """Run Newton's method to a stop. Whenever separation is proved, carry on in the limiting model."""
     data, objective = newton.differentiator.data, newton.differentiator.objective
     penalty, size = objective.penalty, len(newton.point)
     unpenalised = np.broadcast_to(np.equal(penalty.l1, 0) & np.equal(penalty.l2, 0), size)
-    null_is_whole = objective.limit is None  # counting may have missed directions in which its limit is flat
-    fruitless = 0
+    null_is_complete = objective.limit is None  # counting may have missed directions in which its limit is flat
+    failed_proofs = 0
     while (stop := newton.advance()) is not Stop.STALLED:
         point, flat = newton.point, int(newton.current.null.sum())
         if stop is Stop.CONVERGED and not flat:
             break
         candidates = np.flatnonzero(unpenalised & (penalty.lower < point) & (point < penalty.upper))
-        if null_is_whole or not flat:
+        if null_is_complete or not flat:
             assert newton.step is not None
             unpinned = np.setdiff1d(candidates, null.pivots)
             proposals = [null.removed_from(guess) for guess in (point, newton.step)]
             proof = seek_proof(data, objective, unpinned, proposals, scales())
             if proof.direction is None and stop is None:
-                if (fruitless := fruitless + 1) < _MOST_FRUITLESS:
+                if (failed_proofs := failed_proofs + 1) < _MAX_FAILED_PROOFS:
                     continue
                 stop = Stop.STALLED
             if proof.direction is None:
@@ -105,7 +108,7 @@ def _finish(newton: SafeguardedNewton, null: NullSpace, scales: Callable[[], Rob
                 stop = Stop.STALLED if unexplained else stop
                 break
             objective = replace(objective, limit=Limit((*(objective.limit or Limit()).directions, proof.direction)))
-        null, null_is_whole = null_space(data, objective, candidates, scales()), True
+        null, null_is_complete = null_space(data, objective, candidates, scales()), True
         newton.restart(Differentiator(data, objective), point, _unpinned(null, size))
     assert stop is not None
     return Optimum(objective, newton.point, null, newton, stop)

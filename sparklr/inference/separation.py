@@ -31,13 +31,16 @@ _WEAKENINGS = 12
 @dataclass(frozen=True)
 class Proof:
     direction: np.ndarray | None  # shaped like the coefficients; None if no separation was proved
-    flat: int  # how many directions only rows that are fitted almost perfectly have any say in
+    flat: int  # the number of directions that affect only rows that are fitted almost perfectly
 
 
 def seek_proof(
     data: Aggregator, objective: Objective, candidates: np.ndarray, proposals: list[np.ndarray], scales: RobustScales
 ) -> Proof:
-    """``proposals`` are the solver's point and then any other guesses at the direction, such as its latest step."""
+    """Look for a separating direction among the ``candidates`` coefficients, and check it on every row.
+
+    ``proposals`` are the solver's point and then any other guesses at the direction, such as its latest step.
+    """
     coordinates, penalty, proven = objective.coordinates, objective.penalty, objective.limit or Limit()
     suspects, flat = replace(proven, suspected_at=coordinates.kernel_coef(proposals[0])), 0
     for _ in range(_ATTEMPTS):
@@ -65,7 +68,7 @@ def seek_proof(
 def count_effects(
     blocks: Iterable[Rows], loss: Loss, limit: Limit, directions: list[np.ndarray], shift: np.ndarray | None
 ) -> np.ndarray:
-    """For each direction: how many pairs of a row and a wrong class it makes worse, leaves alone and makes better."""
+    """Count the (row, wrong class) pairs that each direction makes worse, leaves alone and makes better."""
     counts = np.zeros((len(directions), 3), np.int64)
     for block in blocks:
         rows = block.shifted(shift)

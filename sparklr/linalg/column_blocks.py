@@ -1,7 +1,8 @@
-"""The three ways in which a group of design columns is stored for a block of rows.
+"""Dense, sparse and one-hot storage for a group of design columns over a block of rows.
 
-Each part holds only the columns that occur in its block; ``columns`` says where they sit in the whole
-design. A product therefore costs what the block holds, however wide the model is.
+A column block holds only the columns that occur in its rows, and ``columns`` gives their positions in the whole
+design, so a product costs what the block holds, however wide the model is. With ``X`` as the block's matrix,
+``matvec`` returns ``coef Xᵀ`` and ``rmatvec`` returns ``residual X``. Both take one row per output.
 """
 
 from dataclasses import dataclass
@@ -60,12 +61,12 @@ class Sparse:
     def __reduce__(self) -> tuple[Any, ...]:
         # Ones would be two thirds of what is written to scratch, and of what every pass reads back.
         if self.binary:
-            return _binary_part, (self.matrix.indices, self.matrix.indptr, self.columns)
+            return _binary_block, (self.matrix.indices, self.matrix.indptr, self.columns)
         return Sparse, (self.matrix, self.columns)
 
     @classmethod
     def compact(cls, values: np.ndarray, indices: np.ndarray, starts: np.ndarray, width: int) -> "Sparse":
-        """Build a part from CSR arrays over ``width`` columns, keeping the columns that occur."""
+        """Build a block from CSR arrays over ``width`` columns, keeping the columns that occur."""
         local: np.ndarray
         if width > 16 * len(indices):
             columns, local = np.unique(indices, return_inverse=True)
@@ -80,7 +81,7 @@ class Sparse:
         return cls(csr_array(arrays, shape=(len(starts) - 1, len(columns))), columns.astype(np.int32))
 
 
-def _binary_part(indices: np.ndarray, starts: np.ndarray, columns: np.ndarray) -> Sparse:
+def _binary_block(indices: np.ndarray, starts: np.ndarray, columns: np.ndarray) -> Sparse:
     values = _ones(len(indices).bit_length())[: len(indices)]
     part = Sparse(csr_array((values, indices, starts), shape=(len(starts) - 1, len(columns))), columns)
     vars(part)["binary"] = True
@@ -96,7 +97,7 @@ def _ones(bits: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Codes:
-    """One entry per row, in the column that its code names: 1, or the row's value."""
+    """A matrix with one entry per row, in the column that the row's code names. It is 1, or the row's value."""
 
     codes: np.ndarray
     columns: np.ndarray
@@ -131,5 +132,5 @@ ColumnBlock = Dense | Sparse | Codes
 
 
 def with_values(matrix: csr_array, values: np.ndarray) -> csr_array:
-    """The same entries holding other values. SciPy's own operators would sort a read-only block in place."""
+    """Return the matrix with other values. SciPy's own operators would sort a read-only block in place."""
     return csr_array((values, matrix.indices, matrix.indptr), matrix.shape)

@@ -1,7 +1,7 @@
-"""A design matrix for one block of rows, behind its three products.
+"""The design matrix ``X`` of one block of rows, as a tuple of column blocks and an implicit intercept.
 
-Shapes, here and everywhere: ``coef`` is (outputs, width), with the intercept in column 0, and ``margin``
-and ``residual`` are (outputs, n_rows).
+Throughout the numerical code, ``coef`` is (outputs, width) with the intercept in column 0, and ``margin`` (the
+linear predictor) and ``residual`` are (outputs, n_rows).
 """
 
 from collections.abc import Sequence
@@ -20,13 +20,14 @@ class Design:
     parts: tuple[ColumnBlock, ...]
 
     def margin(self, coef: np.ndarray) -> np.ndarray:
+        """Return ``coef Xᵀ``."""
         margin = np.repeat(coef[:, :1], self.n_rows, axis=1)
         for part in self.parts:
             margin += part.matvec(coef.take(part.columns, axis=1))
         return margin
 
     def add_gradient(self, residual: np.ndarray, out: np.ndarray) -> None:
-        """Add ``residual @ X`` to ``out``. Only the spare columns, which no fit moves, can be listed twice."""
+        """Add ``residual X`` to ``out``. A block may repeat only the columns for unseen levels, which stay at 0."""
         out[:, 0] += residual.sum(axis=1)
         for part in self.parts:
             columns = part.columns.astype(np.intp, copy=False)  # NumPy is slow to index by any other type
@@ -50,7 +51,7 @@ class Design:
         return Design(self.n_rows, tuple(part.absolute() for part in self.parts))
 
     def covering(self, needed: np.ndarray) -> "Design":
-        """A cheaper design with the same margins, for coefficients that are 0 outside the ``needed`` columns."""
+        """Return a cheaper design that gives the same margins for coefficients that are 0 outside ``needed``."""
         parts = []
         for part in self.parts:
             if (chosen := needed[part.columns]).any():
@@ -59,7 +60,7 @@ class Design:
         return Design(self.n_rows, tuple(parts))
 
     def select(self, columns: np.ndarray) -> "Design":
-        """The design of these columns alone, numbered afresh. They are sorted, and start with the intercept."""
+        """Return the design of ``columns`` alone, renumbered from 0. They must be sorted and start with 0."""
         parts: list[ColumnBlock] = []
         for part in self.parts:
             if len(chosen := np.flatnonzero(np.isin(part.columns, columns))):
@@ -68,7 +69,7 @@ class Design:
         return Design(self.n_rows, tuple(parts))
 
     def shifted(self, shift: np.ndarray | None) -> "Design":
-        """Subtract ``shift`` from the columns. Only a column that is nearly full may have a shift."""
+        """Subtract ``shift`` from the columns. A shifted column becomes dense, so it should be nearly full."""
         if shift is None:
             return self
         parts = [moved for part in self.parts for moved in _shifted(part, shift)]
@@ -79,7 +80,7 @@ class Design:
 
     @classmethod
     def concatenate(cls, designs: Sequence["Design"]) -> "Design":
-        """Stack blocks of rows: the columns that are dense in all of them, and then the rest."""
+        """Stack blocks of rows. Dense columns that all share stay dense, and the rest become one sparse block."""
         n_rows = sum(design.n_rows for design in designs)
         stacks = list(zip_longest(*(design.parts for design in designs)))
         dense = [stack for stack in stacks if all(_same_dense(stack[0], part) for part in stack)]
@@ -90,7 +91,7 @@ class Design:
         if rest:
             starts = np.cumsum([0] + [design.n_rows for design in designs[:-1]])
             placed = [pair for stack in rest for pair in zip(starts, stack, strict=True) if pair[1] is not None]
-            parts.append(_one_sparse_part(placed, n_rows))
+            parts.append(_one_sparse_block(placed, n_rows))
         return cls(n_rows, tuple(parts))
 
 
@@ -98,7 +99,7 @@ def _same_dense(first: ColumnBlock | None, other: ColumnBlock | None) -> bool:
     return isinstance(first, Dense) and isinstance(other, Dense) and np.array_equal(first.columns, other.columns)
 
 
-def _one_sparse_part(placed: list[tuple[int, ColumnBlock]], n_rows: int) -> Sparse:
+def _one_sparse_block(placed: list[tuple[int, ColumnBlock]], n_rows: int) -> Sparse:
     entries = [(start, part.columns, sparse.coo_array(part.matrix)) for start, part in placed]
     rows = np.concatenate([start + matrix.row for start, _, matrix in entries])
     columns = np.concatenate([columns[matrix.col] for _, columns, matrix in entries])

@@ -1,4 +1,4 @@
-"""The costly part of a Hessian: the weighted products of a design with itself."""
+"""Weighted Gram matrices ``Xᵀ diag(w) X``, which are the costly part of a Hessian."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -18,30 +18,30 @@ _PAIRED_WIDTH, _PAIRED_ROWS = 100, 256
 _WEIGHTS_AT_ONCE = 1 << 21
 
 
-def pairs_columns(n_outputs: int, width: int) -> bool:
-    """With many classes and few columns, one large matrix product beats a small one for each two classes."""
+def uses_column_pairs(n_outputs: int, width: int) -> bool:
+    """Say whether one large product over pairs of columns beats a small one for each pair of classes."""
     return width < n_outputs**2 and width <= _PAIRED_WIDTH
 
 
 class Gram:
-    """The product ``Xᵀ diag(w) X`` of one design, prepared once for any number of weightings."""
+    """Computes ``Xᵀ diag(w) X`` for one design and any number of weight vectors ``w``."""
 
     def __init__(self, design: Design, dtype: type = np.float64) -> None:
         dense: list[ColumnBlock] = [Dense(np.ones((design.n_rows, 1)), np.zeros(1, int))]
-        thin: list[ColumnBlock] = []
+        scattered: list[ColumnBlock] = []
         for part in design.parts:
-            (dense if _is_full(part) else thin).append(part)
+            (dense if _is_full(part) else scattered).append(part)
         self._dense: np.ndarray = np.concatenate([_transposed(part) for part in dense], dtype=dtype)
         self._scaled = np.empty_like(self._dense)
-        self._thin = sparse.hstack([part.matrix for part in thin], format="csr") if thin else None
-        self._thin_transposed = None if self._thin is None else self._thin.T.tocsr()
-        columns = np.concatenate([part.columns for part in dense + thin])
+        self._sparse = sparse.hstack([part.matrix for part in scattered], format="csr") if scattered else None
+        self._sparse_transposed = None if self._sparse is None else self._sparse.T.tocsr()
+        columns = np.concatenate([part.columns for part in dense + scattered])
         in_order = np.array_equal(columns, np.arange(len(columns)))
         self._where = (slice(len(columns)),) * 2 if in_order else np.ix_(columns, columns)
 
     def add(self, blocks: Curvature, out: np.ndarray) -> None:
         """Add the product for each ``(k, m, w)`` to ``out[k, :, m]``."""
-        if self._thin is None and pairs_columns(len(out), len(self._dense)):
+        if self._sparse is None and uses_column_pairs(len(out), len(self._dense)):
             while some := list(islice(blocks, max(_WEIGHTS_AT_ONCE // self._dense.shape[1], 1))):
                 firsts, seconds, weights = zip(*some, strict=True)
                 for k, m, product in zip(firsts, seconds, self._paired_products(weights), strict=True):
@@ -51,7 +51,7 @@ class Gram:
                 out[k, :, m][self._where] += self._product(weight)
 
     def _paired_products(self, weights: Sequence[np.ndarray]) -> np.ndarray:
-        """Multiply each two columns once, and then weigh those products in every way at once."""
+        """Form ``xᵢ xⱼ`` once for each pair of columns, and apply all the weight vectors in one matrix product."""
         dense, stacked = self._dense, np.array(weights, self._dense.dtype)
         starts, place = _diagonals(len(dense))
         sums = np.zeros((len(stacked), starts[-1]))
@@ -67,11 +67,11 @@ class Gram:
 
     def _product(self, weight: np.ndarray) -> np.ndarray:
         product = self._dense_product(weight)
-        if self._thin is not None:
-            scaled = self._thin_transposed.copy()  # type: ignore[union-attr]
+        if self._sparse is not None:
+            scaled = self._sparse_transposed.copy()  # type: ignore[union-attr]
             scaled.data *= weight[scaled.indices]
             cross = scaled @ self._dense.T
-            product = np.block([[product, cross.T], [cross, (scaled @ self._thin).toarray()]])
+            product = np.block([[product, cross.T], [cross, (scaled @ self._sparse).toarray()]])
         return product
 
     def _dense_product(self, weight: np.ndarray) -> np.ndarray:
@@ -87,7 +87,7 @@ class Gram:
 
 @cache
 def _diagonals(size: int) -> tuple[list[int], np.ndarray]:
-    """Of a symmetric matrix that is packed by diagonals: where each one starts, and where each entry is found."""
+    """Pack a symmetric matrix by diagonals. Returns where each diagonal starts, and the position of each entry."""
     starts, index = np.cumsum([0, *range(size, 0, -1)]), np.arange(size)
     return starts.tolist(), starts[np.abs(index[:, None] - index)] + np.minimum.outer(index, index)
 

@@ -1,4 +1,4 @@
-"""Weighted means and centred squares per column, which merge without cancellation."""
+"""Weighted column means and sums of squared deviations, merged by Chan's pairwise update."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ _CANCELLATION = 1e-4
 
 @dataclass(frozen=True)
 class Moments:
-    """Of the values that are present: NaN and the zeros that sparse storage leaves out are not."""
+    """Each column's total weight, mean and ``Σ w (x - mean)²``. NaN and implicit sparse zeros are left out."""
 
     weight: np.ndarray
     mean: np.ndarray
@@ -49,7 +49,7 @@ class Moments:
         return np.where(deviation <= 1e-13 * np.abs(self.mean), 0, deviation)
 
     def with_zeros(self, total: float) -> "Moments":
-        """Count every absent value as 0, in rows of weight ``total``."""
+        """Return the moments over rows of weight ``total``, counting every absent value as 0."""
         absent = total - self.weight
         # Two sums of the same weights differ by rounding, which must not pass for a few zeros.
         absent[absent < 1e-12 * total] = 0
@@ -67,8 +67,8 @@ def moments(part: Dense | Sparse, sample_weight: np.ndarray | None) -> Moments:
             return _moments_with_gaps(matrix, weights)
         raw = _sum_of_squares(matrix, sample_weight)
         squares = raw - total * mean**2
-        delicate = squares < _CANCELLATION * raw
-        squares[delicate] = weights @ (matrix[:, delicate] - mean[delicate]) ** 2
+        cancelled = squares < _CANCELLATION * raw
+        squares[cancelled] = weights @ (matrix[:, cancelled] - mean[cancelled]) ** 2
         return Moments(np.full(len(mean), total), mean, squares)
 
 
@@ -108,17 +108,17 @@ def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ColumnStats:
-    """What the training rows say about each column of the design."""
+    """The weighted statistics of each design column over the training rows."""
 
     mean: np.ndarray
-    deviation: np.ndarray  # with divisor W; exactly 0 for a constant column
-    unit: np.ndarray  # s_j of the objective, when standardising
+    deviation: np.ndarray  # divided by the total weight; exactly 0 for a constant column
+    unit: np.ndarray  # by which a standardised penalty scales the coefficient
     typical: np.ndarray  # the size of a change in the column: its deviation, or a sparse column's non-zeros
-    share: np.ndarray  # of the weight, in rows where the column is stored
+    share: np.ndarray  # the share of the weight that is in rows where the column is stored
 
     @property
     def indicator(self) -> np.ndarray:
-        """Which columns have the moments of zeros and ones."""
+        """Flag the columns whose mean and variance are those of a 0/1 variable."""
         bounded = np.clip(self.mean, 0, 1)
         variance = bounded * (1 - bounded)
         return np.abs(self.deviation**2 - variance) < 1e-9 * variance

@@ -1,4 +1,4 @@
-"""Each column's location and unit, as the bulk of its rows has them. One outlier decides neither."""
+"""Robust column centres and scales: the median and MAD for heavy-tailed columns, and moments for the rest."""
 
 from dataclasses import dataclass, replace
 
@@ -24,19 +24,19 @@ class RobustScales:
         return RobustScales(*(values[columns] for values in vars(self).values()))
 
     def size(self, shift: np.ndarray | None) -> np.ndarray:
-        """How large an ordinary value is, once ``shift`` is subtracted."""
+        """Return the size of an ordinary value in each column, after ``shift`` is subtracted."""
         size = np.hypot(self.unit, self.center - (0 if shift is None else shift))
         size[0] = 1
         return np.where(size > 0, size, 1)
 
     def tamed(self, stats: ColumnStats) -> ColumnStats:
-        """Statistics to choose coordinates by, without the heavy tails."""
+        """Return ``stats`` with the robust centre and scale in place of a heavy-tailed column's moments."""
         deviation = np.where(self.heavy_tailed, self.unit * np.sqrt(stats.share), stats.deviation)
         return replace(stats, mean=self.center, deviation=deviation)
 
 
 def robust_scales(sample: Design, stats: ColumnStats) -> RobustScales:
-    """The sample only says which columns have heavy tails, and how wide those are. The rest is from ``stats``."""
+    """Find the heavy-tailed columns and their scales in ``sample``. Other columns keep the figures in ``stats``."""
     median, spread, unit = np.zeros_like(stats.mean), np.full_like(stats.mean, np.inf), stats.typical.copy()
     single = np.zeros(len(unit), bool)
     for part in sample.parts:
@@ -65,7 +65,10 @@ def robust_scales(sample: Design, stats: ColumnStats) -> RobustScales:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _rounded_to_single(matrix: np.ndarray, imputed: np.ndarray) -> np.ndarray:
-    """Whole numbers and short fractions fit in 32 bits without rounding, so some value must use the last few bits."""
+    """Flag the columns that were once stored as 32-bit floats.
+
+    Whole numbers and short fractions fit in 32 bits without rounding, so some value must use the last few bits.
+    """
     single = np.where(matrix == imputed, 0, matrix).astype(np.float32)
     # Text keeps only 15 digits of the double.
     fits = (np.abs(single - matrix) <= 1e-14 * np.abs(matrix)) | (matrix == imputed)
@@ -74,7 +77,7 @@ def _rounded_to_single(matrix: np.ndarray, imputed: np.ndarray) -> np.ndarray:
 
 
 def _medians(values: np.ndarray, column: np.ndarray, width: int) -> np.ndarray:
-    """The median of each column's values, or infinity if it has none."""
+    """Return the median of each column's values, or infinity if it has none."""
     counts = np.bincount(column, minlength=width)
     ordered = np.append(values[np.lexsort((values, column))], np.inf)
     return np.where(counts > 0, ordered[counts.cumsum() - counts + np.maximum(counts - 1, 0) // 2], np.inf)

@@ -1,4 +1,4 @@
-"""How well scores rank positive rows above negative ones."""
+"""ROC AUC and average precision, from sketches of the positive and the negative rows' scores."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,14 +37,14 @@ class ScoreCurve:
             return 1 / (1 + np.exp(-self.score))
 
     def auc(self) -> float | None:
-        """The chance that a positive outranks a negative, with a tie as half. None without both."""
+        """Return the chance that a positive outranks a negative, with a tie as half; None without both classes."""
         if not (self.positive.any() and self.negative.any()):
             return None
         outranking = (self.true_positive - self.positive / 2) / self.true_positive[-1]
         return float((self.negative * outranking).sum() / self.negative.sum())
 
     def average_precision(self) -> float | None:
-        """The precision at each positive's score, averaged. None without positives."""
+        """Return the mean, over the positives, of the precision at each one's score; None without positives."""
         if not self.positive.any():
             return None
         return float((self.positive * self.precision).sum() / self.positive.sum())
@@ -52,7 +52,7 @@ class ScoreCurve:
 
 @dataclass(frozen=True)
 class Ranking:
-    """The scores of positive and of negative rows. Apart, so that a rare class keeps its detail."""
+    """Sketches of the positive and the negative rows' scores, kept apart so that a rare class keeps its detail."""
 
     positive: Sketch
     negative: Sketch
@@ -91,6 +91,6 @@ class Ranking:
 
 
 def weighted_auc(score: np.ndarray, is_positive: np.ndarray, sample_weight: np.ndarray | None = None) -> float | None:
-    """The exact ROC AUC of scores held in memory, which must not be NaN. None without both classes."""
+    """Return the exact ROC AUC of scores in memory, which must not be NaN; None without both classes."""
     ranking = Ranking.of(score, np.asarray(is_positive, dtype=bool), sample_weight, size=len(score))
     return ranking.curve().auc()

@@ -1,7 +1,7 @@
-"""The distribution of one group's scores, in bounded memory.
+"""A mergeable quantile sketch of one group's scores, in bounded memory.
 
 Fixed score bins fail when scores bunch, so a sketch keeps quantiles: real scores, each standing for a thin
-slice of the weight. Only their order matters, and equal scores stay equal. Thinning to ``size`` points moves
+slice of the weight. Only their order matters, and equal scores stay equal. Compressing to ``size`` points moves
 the weight above any score by about ``0.3 / size`` of the total, as often up as down.
 """
 
@@ -18,7 +18,7 @@ _BINS_PER_SLICE = 8
 
 
 @dataclass(frozen=True)
-class Run:
+class WeightedScores:
     """Distinct scores in rising order and the weight at each, standing for ``n_rows`` rows."""
 
     score: np.ndarray
@@ -28,52 +28,52 @@ class Run:
 
 @dataclass(frozen=True)
 class Sketch:
-    """Runs that each stand for over twice the rows of the next. A pickle holds ``size`` points.
+    """A merge-and-reduce sketch, whose levels each stand for over twice the rows of the next.
 
-    Thinning the running total at every merge would let the error grow with the number of partitions.
-    Joining only runs of like length thins each row a logarithmic number of times, and those
-    thinnings keep twice the points, so that together they add little.
+    Compressing the running total at every merge would let the error grow with the number of partitions. Merging
+    only levels of similar length compresses each row a logarithmic number of times, and those steps keep twice
+    the points, so that together they add little. A pickle holds ``size`` points.
     """
 
     size: int
-    runs: tuple[Run, ...] = ()
+    levels: tuple[WeightedScores, ...] = ()
 
     @classmethod
     def of(cls, score: np.ndarray, sample_weight: np.ndarray | None, size: int) -> "Sketch":
-        """Sketch the scores. The array is given up: it may be sorted in place."""
+        """Sketch the scores. The array may be sorted in place."""
         if not len(score):
             return cls(size)
-        return cls(size, (_binned(score, sample_weight, size) or _sorted(score, sample_weight, size),))
+        return cls(size, (_by_binning(score, sample_weight, size) or _by_sorting(score, sample_weight, size),))
 
     def __add__(self, other: "Sketch") -> "Sketch":
-        runs: list[Run] = []
-        for run in sorted(self.runs + other.runs, key=lambda run: -run.n_rows):
-            while runs and runs[-1].n_rows <= 2 * run.n_rows:
-                run = _thinned(_joined([runs.pop(), run]), 2 * self.size)
-            runs.append(run)
-        return Sketch(self.size, tuple(runs))
+        levels: list[WeightedScores] = []
+        for level in sorted(self.levels + other.levels, key=lambda level: -level.n_rows):
+            while levels and levels[-1].n_rows <= 2 * level.n_rows:
+                level = _compressed(_merged([levels.pop(), level]), 2 * self.size)
+            levels.append(level)
+        return Sketch(self.size, tuple(levels))
 
-    def __reduce__(self) -> tuple[type, tuple[int, tuple[Run, ...]]]:
-        # A single run travels between machines, however many are held in memory.
-        return Sketch, (self.size, (_thinned(self.whole(), self.size),) if self.runs else ())
+    def __reduce__(self) -> tuple[type, tuple[int, tuple[WeightedScores, ...]]]:
+        # A single level travels between machines, however many are held in memory.
+        return Sketch, (self.size, (_compressed(self.whole(), self.size),) if self.levels else ())
 
-    def whole(self) -> Run:
-        """Every run as one, with no further thinning."""
-        return _joined(self.runs) if self.runs else Run(np.empty(0), np.empty(0), 0)
+    def whole(self) -> WeightedScores:
+        """Merge all the levels, with no further compression."""
+        return _merged(self.levels) if self.levels else WeightedScores(np.empty(0), np.empty(0), 0)
 
 
-def _sorted(score: np.ndarray, sample_weight: np.ndarray | None, size: int) -> Run:
+def _by_sorting(score: np.ndarray, sample_weight: np.ndarray | None, size: int) -> WeightedScores:
     if sample_weight is None:
         score.sort()
-        return _counted(score, size)
+        return _unweighted_quantiles(score, size)
     order = score.argsort()
-    return _thinned(_distinct(score[order], sample_weight[order], len(score)), size)
+    return _compressed(_distinct(score[order], sample_weight[order], len(score)), size)
 
 
-def _binned(score: np.ndarray, sample_weight: np.ndarray | None, size: int) -> Run | None:
-    """Counting into even bins is several times faster than sorting, and loses little if a bin is within a slice.
+def _by_binning(score: np.ndarray, sample_weight: np.ndarray | None, size: int) -> WeightedScores | None:
+    """Sketch by counting into even bins, which is several times faster than sorting.
 
-    Only the rows of heavier bins are sorted. None if too little would be saved, or exactness lost.
+    Only the rows of bins that outweigh a slice are sorted. Returns None if little would be saved, or exactness lost.
     """
     n_bins = _BINS_PER_SLICE * size
     if len(score) < 2 * n_bins:
@@ -91,61 +91,61 @@ def _binned(score: np.ndarray, sample_weight: np.ndarray | None, size: int) -> R
     member = np.empty(len(weight))
     member[bins] = score
     light, rows = np.flatnonzero((weight > 0) & ~heavy), np.flatnonzero(heavy.take(bins))
-    runs = [Run(member[light], weight[light], len(score) - len(rows))]
+    levels = [WeightedScores(member[light], weight[light], len(score) - len(rows))]
     if len(rows):
-        runs.append(_sorted(score[rows], None if sample_weight is None else sample_weight[rows], 4 * size))
-    return _thinned(_joined(runs), size)
+        levels.append(_by_sorting(score[rows], None if sample_weight is None else sample_weight[rows], 4 * size))
+    return _compressed(_merged(levels), size)
 
 
-def _joined(runs: Sequence[Run]) -> Run:
-    if len(runs) == 1:
-        return runs[0]
-    score = np.concatenate([run.score for run in runs])
-    weight = np.concatenate([run.weight for run in runs])
+def _merged(levels: Sequence[WeightedScores]) -> WeightedScores:
+    if len(levels) == 1:
+        return levels[0]
+    score = np.concatenate([level.score for level in levels])
+    weight = np.concatenate([level.weight for level in levels])
     order = score.argsort(kind="stable")  # Timsort merges sorted runs in linear time.
-    return _distinct(score[order], weight[order], sum(run.n_rows for run in runs))
+    return _distinct(score[order], weight[order], sum(level.n_rows for level in levels))
 
 
 def tie_starts(ordered: np.ndarray) -> np.ndarray:
-    """A mask of the first of each stretch of equal values."""
+    """Flag the first of each stretch of equal values."""
     starts = np.ones(len(ordered), dtype=bool)
     np.not_equal(ordered[1:], ordered[:-1], out=starts[1:])
     return starts
 
 
-def _distinct(ordered: np.ndarray, weight: np.ndarray, n_rows: int) -> Run:
+def _distinct(ordered: np.ndarray, weight: np.ndarray, n_rows: int) -> WeightedScores:
     starts = tie_starts(ordered)
     if starts.all():
-        return Run(ordered, weight, n_rows)
-    return Run(ordered.compress(starts), np.bincount(starts.cumsum(), weight)[1:], n_rows)
+        return WeightedScores(ordered, weight, n_rows)
+    return WeightedScores(ordered.compress(starts), np.bincount(starts.cumsum(), weight)[1:], n_rows)
 
 
-def _counted(ordered: np.ndarray, size: int) -> Run:
-    """The run of unweighted scores, whose quantiles need no search: a rank is an index."""
+def _unweighted_quantiles(ordered: np.ndarray, size: int) -> WeightedScores:
+    """Sketch sorted, unweighted scores, whose quantiles need no search: a rank is an index."""
     n_rows = len(ordered)
     starts = tie_starts(ordered)
     if np.count_nonzero(starts) <= size:
         first = np.flatnonzero(starts)
-        return Run(ordered[first], np.diff(first, append=n_rows).astype(np.float64), n_rows)
+        return WeightedScores(ordered[first], np.diff(first, append=n_rows).astype(np.float64), n_rows)
     middle, width = _slices(size)
     return _distinct(ordered[(middle * n_rows).astype(np.intp)], width * n_rows, n_rows)
 
 
-def _thinned(run: Run, size: int) -> Run:
-    if len(run.score) <= size:
-        return run
+def _compressed(level: WeightedScores, size: int) -> WeightedScores:
+    if len(level.score) <= size:
+        return level
     middle, width = _slices(size)
-    below = run.weight.cumsum()
-    # Two like runs interleave in pairs, and a slice's middle falls on the same side of each pair, which
+    below = level.weight.cumsum()
+    # Two like levels interleave in pairs, and a slice's middle falls on the same side of each pair, which
     # would bias every merge alike. So it is shaken by a point's width, seeded by the data to be repeatable.
-    rng = np.random.default_rng(zlib.crc32(run.score[:64].tobytes()))
-    rank = middle + width * rng.uniform(-0.5, 0.5, size) * (size / len(run.score))
-    return _distinct(run.score[below.searchsorted(rank * below[-1])], width * below[-1], run.n_rows)
+    rng = np.random.default_rng(zlib.crc32(level.score[:64].tobytes()))
+    rank = middle + width * rng.uniform(-0.5, 0.5, size) * (size / len(level.score))
+    return _distinct(level.score[below.searchsorted(rank * below[-1])], width * below[-1], level.n_rows)
 
 
 @lru_cache(maxsize=4)
 def _slices(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The middle and width of each slice, as shares of the weight, from the lowest scores up."""
+    """Return the middle and width of each slice, as shares of the weight, from the lowest scores up."""
     depth = np.linspace(1.0, 0.0, size + 1)
     above = (1 + _FINE_SHARE) * depth**2 / (depth + _FINE_SHARE)
     return 1 - (above[:-1] + above[1:]) / 2, -np.diff(above)

@@ -13,7 +13,7 @@ from sparklr.metrics.tables import CalibrationBin, PrecisionRecall, Roc, Thresho
 
 @dataclass(frozen=True)
 class ClassMetrics:
-    """One class against the rest."""
+    """The metrics of one class against the rest."""
 
     label: bool | int | float | str
     rows: int
@@ -50,7 +50,7 @@ class Metrics:
 
 
 def summarise(sums: MetricSums, classes: Sequence[bool | int | float | str]) -> Metrics:
-    """``classes`` are the labels in index order; of two, the second is the positive."""
+    """Compute the metrics. ``classes`` are the labels in index order; of two, the second is the positive."""
     totals, curve, binary = sums.totals, sums.curve(), not sums.by_class
     weight = float(totals.confusion.sum())
     curves = (_mirrored(curve), curve) if binary else (ranking.curve() for ranking in sums.by_class)
@@ -81,7 +81,7 @@ def summarise(sums: MetricSums, classes: Sequence[bool | int | float | str]) -> 
 
 
 def _mirrored(curve: ScoreCurve) -> ScoreCurve:
-    """The same rows, with the negative class as the positive."""
+    """Return the same curve with the negative class as the positive."""
     return ScoreCurve(-curve.score[::-1], curve.negative[::-1], curve.positive[::-1])
 
 
@@ -110,6 +110,6 @@ def _entropy(class_weight: np.ndarray) -> float | None:
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
-    """The mean over the classes for which a metric is defined."""
+    """Average over the classes for which a metric is defined."""
     defined = [value for value in values if value is not None]
     return ratio(sum(defined), len(defined))

@@ -1,4 +1,4 @@
-"""One pass over scored rows, into sums that merge across partitions. Runs in tasks."""
+"""The kernel that reduces scored rows to sums that merge across partitions."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
@@ -62,8 +62,8 @@ class MetricSums:
 
 
 @dataclass(frozen=True)
-class _Ranked:
-    """What sorting needs of a batch, in arrays of its own, since a caller may reuse a batch's."""
+class _RankingInput:
+    """The scores and outcomes of a batch, copied because a caller may reuse the batch's arrays."""
 
     log_odds: np.ndarray
     outcome: np.ndarray
@@ -75,30 +75,30 @@ class _Ranked:
 def tally(batches: Iterable[Scored], n_classes: int) -> MetricSums:
     """Sum one partition's batches. Memory and the pickled result do not grow with its rows."""
     size = _POINTS if n_classes == 2 else max(_POINTS // (2 * n_classes), _FEWEST_POINTS)
-    nothing = Totals(np.zeros(n_classes, np.int64), np.zeros((n_classes, 1 + n_classes)), np.zeros(n_classes), 0.0, 0.0)
+    zeros = Totals(np.zeros(n_classes, np.int64), np.zeros((n_classes, 1 + n_classes)), np.zeros(n_classes), 0.0, 0.0)
     empty = Ranking.empty(size)
-    sums = MetricSums(nothing, empty, () if n_classes == 2 else (empty,) * n_classes)
-    for totals, chunk in _chunks(batches, nothing, max(_CHUNK_SCORES // max(n_classes, 4), 8 * size)):
+    sums = MetricSums(zeros, empty, () if n_classes == 2 else (empty,) * n_classes)
+    for totals, chunk in _chunks(batches, zeros, max(_CHUNK_SCORES // max(n_classes, 4), 8 * size)):
         sums += _sketched(totals, chunk, size)
     return sums
 
 
-def _chunks(batches: Iterable[Scored], nothing: Totals, n_rows: int) -> Iterator[tuple[Totals, list[_Ranked]]]:
-    totals, chunk = nothing, []
+def _chunks(batches: Iterable[Scored], zeros: Totals, n_rows: int) -> Iterator[tuple[Totals, list[_RankingInput]]]:
+    totals, chunk = zeros, []
     for batch in batches:
-        rows = np.bincount(batch.label, minlength=len(nothing.rows))
+        rows = np.bincount(batch.label, minlength=len(zeros.rows))
         batch = _without_weightless(batch)
         totals += _totals(batch, rows)
-        chunk.append(_ranked(batch))
+        chunk.append(_ranking_input(batch))
         if totals.rows.sum() >= n_rows:
             yield totals, chunk
-            totals, chunk = nothing, []
+            totals, chunk = zeros, []
     if chunk:
         yield totals, chunk
 
 
 def _without_weightless(batch: Scored) -> Scored:
-    """A row of no weight must add no point to a curve, nor 0 * inf to the loss."""
+    """Drop rows of zero weight, which must add no point to a curve, nor ``0 * inf`` to the loss."""
     if batch.sample_weight is None or batch.sample_weight.all():
         return batch
     kept = batch.sample_weight > 0
@@ -124,24 +124,24 @@ def _totals(batch: Scored, rows: np.ndarray) -> Totals:
     return Totals(rows, confusion, probability, log_loss, float(squared_error), batch.repeats)
 
 
-def _ranked(batch: Scored) -> _Ranked:
+def _ranking_input(batch: Scored) -> _RankingInput:
     log_proba, label = batch.log_proba, batch.label
     weight = None if batch.sample_weight is None else batch.sample_weight.astype(np.float64)
     if len(log_proba) == 2:
-        return _Ranked(log_proba[1] - log_proba[0], label == 1, sample_weight=weight)
+        return _RankingInput(log_proba[1] - log_proba[0], label == 1, sample_weight=weight)
     best = np.minimum(log_proba.max(axis=0), 0.0)
     with np.errstate(divide="ignore"):
         log_odds = best - np.log(-np.expm1(best))
     right = batch.predicted == label
     withheld = np.flatnonzero(batch.predicted < 0)
     right[withheld] = log_proba[:, withheld].argmax(axis=0) == label[withheld]
-    return _Ranked(log_odds, right, label.copy(), _class_scores(log_proba, best), weight)
+    return _RankingInput(log_odds, right, label.copy(), _class_scores(log_proba, best), weight)
 
 
 def _class_scores(log_proba: np.ndarray, best: np.ndarray) -> np.ndarray:
-    """Scores in the order of each class's log-odds, without computing them for every row.
+    """Return scores that rank rows as each class's log-odds would, without computing those for every row.
 
-    Log-probabilities have that order until they round to 0. There the log-odds take over, found from the
+    Log-probabilities have that order until they round to 0. There the log-odds take over, computed from the
     other classes, and being positive they rank above every log-probability.
     """
     score = log_proba.copy()
@@ -153,7 +153,7 @@ def _class_scores(log_proba: np.ndarray, best: np.ndarray) -> np.ndarray:
     return score
 
 
-def _sketched(totals: Totals, chunk: list[_Ranked], size: int) -> MetricSums:
+def _sketched(totals: Totals, chunk: list[_RankingInput], size: int) -> MetricSums:
     def column(name: str) -> np.ndarray:
         return np.concatenate([getattr(part, name) for part in chunk])
 

@@ -16,7 +16,7 @@ _ROUNDING = 1e-14
 
 @dataclass(frozen=True)
 class CalibrationBin:
-    """Rows with probabilities from ``low`` to ``high``: their mean, and how often the event came."""
+    """The rows with probabilities from ``low`` to ``high``, with their mean probability and event rate."""
 
     low: float
     high: float
@@ -27,7 +27,7 @@ class CalibrationBin:
 
 @dataclass(frozen=True)
 class Threshold:
-    """What predicting only at or above a probability gives. The last three need two classes."""
+    """The result of predicting the event at or above a probability. The last three fields need two classes."""
 
     threshold: float
     selected: float  # share of all weight
@@ -50,13 +50,13 @@ class PrecisionRecall:
 
 
 def ratio(part: float, whole: float) -> float | None:
-    """The quotient, or None where it is undefined or infinite."""
+    """Return the quotient, or None where it is undefined or infinite."""
     quotient = float(part) / float(whole) if whole else math.nan
     return quotient if math.isfinite(quotient) else None
 
 
 def calibration(curve: ScoreCurve) -> list[CalibrationBin]:
-    """Bins of about equal weight, rising. Equal widths would put every row of a rare event in one bin."""
+    """Return bins of about equal weight, rising. Equal widths would put every row of a rare event in one bin."""
     if not len(curve.score):
         return []
     weight = curve.positive + curve.negative
@@ -107,7 +107,7 @@ def precision_recall(curve: ScoreCurve) -> PrecisionRecall | None:
 
 
 def _spread(progress: np.ndarray) -> np.ndarray:
-    """Indices evenly spaced along a rising series, with both ends of every long step."""
+    """Pick indices evenly spaced along a rising series, with both ends of every long step."""
     if len(progress) <= _CURVE_POINTS:
         return np.arange(len(progress))
     after = progress.searchsorted(np.linspace(0, progress[-1], _CURVE_POINTS))

@@ -1,8 +1,8 @@
-"""A basis for the coefficients in which the Hessian is well conditioned, however nearly the columns cancel.
+"""A basis for the coefficients in which the Hessian is well conditioned, however collinear the columns are.
 
-It starts as one axis per coefficient. An axis that earlier ones nearly determine is replaced by its residual
-from them, and the next pass measures that direction on the rows themselves, as Gram-Schmidt would. A direction
-whose curvature is then still mere rounding is null.
+The method is Gram-Schmidt with reorthogonalisation. The basis starts as one axis per coefficient. An axis that
+earlier ones nearly determine is replaced by its residual from them, and the next pass measures that direction on
+the rows themselves. A direction whose curvature is then still at the level of rounding is null.
 """
 
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ _ROUNDS = 8
 
 @dataclass(frozen=True)
 class Basis:
-    """Direction i moves coefficient ``pivots[i]`` by 1. Those at ``replaced`` move others too, as in ``vectors``."""
+    """Direction i moves coefficient ``pivots[i]`` by 1. The ``replaced`` ones move others too, as in ``vectors``."""
 
     pivots: np.ndarray
     replaced: np.ndarray
@@ -45,7 +45,7 @@ class Basis:
         return len(self.pivots)
 
     def expand(self, amounts: np.ndarray) -> np.ndarray:
-        """The change in the coefficients, given an amount of each direction along the last axis."""
+        """Return the change in the coefficients, given an amount of each direction along the last axis."""
         change = np.zeros((*amounts.shape[:-1], self.vectors.shape[1]))
         change[..., self.pivots] = amounts
         change[..., self.pivots[self.replaced]] = 0
@@ -62,7 +62,7 @@ class Basis:
 
 @dataclass(frozen=True)
 class QuadraticModel:
-    """The mean objective at a point. The derivatives are those of its smooth part, in a basis."""
+    """The objective at a point, with the gradient and Hessian of its smooth part in a basis."""
 
     point: np.ndarray
     value: float
@@ -77,6 +77,7 @@ class QuadraticModel:
 
     @property
     def null(self) -> np.ndarray:
+        """Flag the directions whose curvature is mere rounding."""
         return self.hessian.diagonal() <= np.maximum(_ROUNDING**2 * self.magnitude, 1e-290)
 
 
@@ -87,22 +88,23 @@ class Differentiator:
     data: Aggregator
     objective: Objective
     derivatives: Derivatives = Derivatives.HESSIAN
-    column_size: np.ndarray | None = None  # given for the Gram matrix of rows of equal length
+    column_size: np.ndarray | None = None  # if given, the Hessian is the Gram matrix of rows scaled to length 1
     single_precision: np.ndarray | None = None  # columns whose values were once rounded to 32 bits
 
-    def query(self, point: np.ndarray, basis: Basis, line: Line | None = None) -> LossRequest:
+    def request(self, point: np.ndarray, basis: Basis, line: Line | None = None) -> LossRequest:
         free = self.objective.coordinates.free
         directions = np.zeros((len(basis.vectors), *free.shape))
         directions[:, free] = basis.vectors
-        query = self.objective.query(point, self.derivatives)
+        request = self.objective.request(point, self.derivatives)
         return replace(
-            query, limit=query.limit or Limit(), directions=directions, line=line, column_size=self.column_size
+            request, limit=request.limit or Limit(), directions=directions, line=line, column_size=self.column_size
         )
 
     def at(self, point: np.ndarray, basis: Basis, line: Line | None = None) -> QuadraticModel:
-        query = self.query(point, basis, line)
+        """Take one pass, and return the quadratic model at ``point``."""
+        request = self.request(point, basis, line)
         sums = self.data.aggregate(
-            loss_gradient_hessian, [query], self.objective.coordinates.shift, nbytes=query.result_bytes
+            loss_gradient_hessian, [request], self.objective.coordinates.shift, nbytes=request.result_bytes
         )
         return self.from_sums(point, basis, sums.each[0])
 
@@ -134,7 +136,7 @@ class Differentiator:
         totals = whole.value, whole.loss, whole.weight
         return QuadraticModel(point, *totals, basis, gradient, hessian, magnitude, noise, sums.reach)
 
-    def conditioned(self, at: QuadraticModel, constrained: np.ndarray) -> tuple[QuadraticModel, np.ndarray | None]:
+    def conditioned(self, model: QuadraticModel, constrained: np.ndarray) -> tuple[QuadraticModel, np.ndarray | None]:
         """Change the basis until every direction is either null or well measured.
 
         Returns the derivatives in that basis, and the inverse Cholesky factor over the directions that are
@@ -142,34 +144,37 @@ class Differentiator:
         another if it is ``constrained``, so bounds and L1 stay on single directions.
         """
         for _ in range(_ROUNDS):
-            if not np.isfinite(at.hessian).all():
+            if not np.isfinite(model.hessian).all():
                 break
-            live = ~at.null
+            live = ~model.null
             usable, held = np.flatnonzero(live & ~constrained), np.flatnonzero(live & constrained)
-            root, weak = _root_in_order(at.hessian.take(usable, axis=0).take(usable, axis=1))
+            root, weak = _ordered_inverse_cholesky(model.hessian.take(usable, axis=0).take(usable, axis=1))
             suspects = np.concatenate([usable[weak], held])
-            amounts = residuals(at, usable, root, suspects)
-            left = np.sum(amounts @ at.hessian * amounts, axis=1) / (amounts**2 @ at.hessian.diagonal())
+            amounts = residuals(model, usable, root, suspects)
+            left = np.sum(amounts @ model.hessian * amounts, axis=1) / (amounts**2 @ model.hessian.diagonal())
             changed = (left <= WEAK) | (np.arange(len(suspects)) < weak.sum())
             if not changed.any():
-                return at, root
-            at = self.at(at.point, at.basis.replacing(suspects[changed], amounts[changed]))
-        return at, None
+                return model, root
+            model = self.at(model.point, model.basis.replacing(suspects[changed], amounts[changed]))
+        return model, None
 
 
-def residuals(at: QuadraticModel, predictors: np.ndarray, root: np.ndarray, which: np.ndarray) -> np.ndarray:
-    """Each direction in ``which``, less its regression on ``predictors``, as amounts of the basis's directions."""
-    amounts = np.zeros((len(which), len(at.basis)))
+def residuals(model: QuadraticModel, predictors: np.ndarray, root: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """Return each direction in ``which`` less its regression on ``predictors``, as amounts of the basis."""
+    amounts = np.zeros((len(which), len(model.basis)))
     # A direction is only regressed on those before it, so that of dependent columns it is the last that is null.
-    scores = at.hessian[np.ix_(which, predictors)] @ root.T
+    scores = model.hessian[np.ix_(which, predictors)] @ root.T
     earlier = (predictors < which[:, None]) | ~np.isin(which, predictors)[:, None]
     amounts[:, predictors] = -(scores * earlier) @ root
     amounts[np.arange(len(which)), which] = 1
     return amounts
 
 
-def _root_in_order(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The inverse Cholesky factor, with a row of zeros for each column that earlier ones nearly determine."""
+def _ordered_inverse_cholesky(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the inverse Cholesky factor, and flag the columns that earlier ones nearly determine.
+
+    A flagged column gets a row of zeros.
+    """
     root = root_if_independent(matrix, WEAK) if len(matrix) else matrix
     if root is None:
         scale = matrix.diagonal() ** -0.5

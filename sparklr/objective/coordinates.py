@@ -1,4 +1,4 @@
-"""The centred, scaled coordinates in which solvers work, and the way back to the user's units."""
+"""The centred, scaled coordinates in which solvers work, and conversions to and from the user's units."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,11 @@ _FAR_FROM_ZERO = 30
 
 @dataclass(frozen=True)
 class Coordinates:
-    """A point holds the free entries of ``(coef · scale)``, with the intercept taken at ``center``."""
+    """Maps coefficients to a solver's point, which is a flat vector of the free ones.
+
+    A point holds ``coef * scale``, and in place of the intercept the margin at ``x = center``. The rows are never
+    standardised: the driver converts the coefficients before a pass, and the derivatives after it.
+    """
 
     free: np.ndarray  # (outputs, width); the other coefficients are 0
     center: np.ndarray
@@ -23,6 +27,7 @@ class Coordinates:
 
     @classmethod
     def standard(cls, free: np.ndarray, stats: ColumnStats, centred: bool, damp_rare: bool = False) -> "Coordinates":
+        """Standardise the columns. With ``damp_rare``, a rare column is scaled by the size of its non-zeros."""
         center = np.where(free.any(axis=0), stats.mean, 0) if centred else np.zeros_like(stats.mean)
         center[0] = 0
         spread = np.hypot(stats.deviation, stats.mean - center)
@@ -34,7 +39,7 @@ class Coordinates:
 
     @classmethod
     def plain(cls, free: np.ndarray, shift: np.ndarray | None = None) -> "Coordinates":
-        """A point then holds the very coefficients that the kernels use."""
+        """Return coordinates whose points hold the coefficients exactly as the kernels use them."""
         return cls(free, np.zeros(free.shape[1]) if shift is None else shift, np.ones(free.shape[1]), shift)
 
     @cached_property
@@ -42,25 +47,26 @@ class Coordinates:
         return int(self.free.sum())
 
     @cached_property
-    def _implicit(self) -> np.ndarray:
+    def _driver_center(self) -> np.ndarray:
         return self.center if self.shift is None else self.center - self.shift
 
     def pick(self, values: np.ndarray) -> np.ndarray:
-        """The free entries of an array with one value per column, or one per coefficient."""
+        """Return the free entries of an array with one value per column, or one per coefficient."""
         return np.broadcast_to(values, self.free.shape)[self.free]
 
     def spread(self, point: np.ndarray) -> np.ndarray:
+        """Put a point's entries in an (outputs, width) array of zeros. This is the inverse of ``pick``."""
         full = np.zeros(self.free.shape, point.dtype)
         full[self.free] = point
         return full
 
     def coef(self, point: np.ndarray) -> np.ndarray:
-        """The coefficients in the user's units."""
+        """Return the coefficients in the user's units."""
         return self._uncentred(point, self.center)
 
     def kernel_coef(self, point: np.ndarray) -> np.ndarray:
-        """The coefficients for rows that have had ``shift`` subtracted."""
-        return self._uncentred(point, self._implicit)
+        """Return the coefficients for rows that have had ``shift`` subtracted."""
+        return self._uncentred(point, self._driver_center)
 
     def _uncentred(self, point: np.ndarray, center: np.ndarray) -> np.ndarray:
         coef = self.spread(point) / self.scale
@@ -76,26 +82,26 @@ class Coordinates:
         return scaled[self.free]
 
     def gradient(self, sums: np.ndarray) -> np.ndarray:
-        """Carry a kernel's (outputs, width) gradient into these coordinates."""
-        return self._carried(sums)[self.free]
+        """Convert a kernel's (outputs, width) gradient to these coordinates."""
+        return self._chain_rule(sums)[self.free]
 
     def hessian(self, sums: np.ndarray) -> np.ndarray:
-        """Carry a kernel's (outputs, width, outputs, width) Hessian into these coordinates."""
-        both = self._carried(self._carried(sums).transpose(2, 3, 0, 1))
+        """Convert a kernel's (outputs, width, outputs, width) Hessian to these coordinates."""
+        both = self._chain_rule(self._chain_rule(sums).transpose(2, 3, 0, 1))
         free = self.free.ravel()
         return both.reshape(len(free), len(free)).compress(free, axis=0).compress(free, axis=1)
 
     def diagonal(self, sums: np.ndarray) -> np.ndarray:
-        """Carry a Hessian's diagonal, as though the rows' curvature had nothing to do with the centring."""
-        return self.pick(sums / (self.scale**2 + self._implicit**2))
+        """Convert a Hessian's diagonal, assuming that a row's curvature is independent of its values."""
+        return self.pick(sums / (self.scale**2 + self._driver_center**2))
 
-    def _carried(self, sums: np.ndarray) -> np.ndarray:
-        carried = sums - sums[..., :1] * self._implicit
-        carried /= self.scale
-        return carried
+    def _chain_rule(self, sums: np.ndarray) -> np.ndarray:
+        converted = sums - sums[..., :1] * self._driver_center
+        converted /= self.scale
+        return converted
 
     def variances(self, root: np.ndarray) -> np.ndarray:
-        """The variance of each coefficient in the user's units, when a point's covariance is ``rootᵀ root``.
+        """Return the variance of each coefficient in the user's units, when a point's covariance is ``rootᵀ root``.
 
         The covariance itself is never formed: with a separated term, its huge entries would swamp the rest.
         """

@@ -18,7 +18,7 @@ _UNDERFLOW = 700.0
 
 @dataclass(frozen=True)
 class Directional:
-    """Sums over rows, for m directions V."""
+    """The gradient ``g`` and the Hessian ``H`` multiplied by m directions ``V``, summed over rows."""
 
     gradient: np.ndarray  # V g, shaped (m,)
     cross: np.ndarray  # V H, shaped (m, outputs, width)
@@ -34,9 +34,10 @@ class Directional:
 def add_directional(
     rows: Rows, margin: np.ndarray, own: np.ndarray, directions: np.ndarray, score_products: bool, out: Directional
 ) -> None:
-    """``margin`` has a row for every class, and ``own`` is each data row's class among those.
+    """Add these rows' ``V g`` and ``V H`` to ``out``.
 
-    With ``score_products``, the outer products of the rows' gradients take the place of the Hessian.
+    ``margin`` has a row for every class, and ``own`` is each data row's class among those. With ``score_products``,
+    the outer products of the rows' gradients take the place of the Hessian.
     """
     count, outputs, width = directions.shape
     size = max(_VALUES_AT_ONCE // (count * len(margin)), 64)
@@ -69,16 +70,20 @@ class Line:
 
 @dataclass(frozen=True)
 class Reach:
-    """What a step does to single rows, which sums cannot show."""
+    """The largest effects of a step on single rows, which sums cannot show.
 
-    largest: float = 0.0  # change in the lead of any row that still has a loss
-    wall: float = np.inf  # the share of the step at which a row that had no say first outweighs all the descent
+    A row's lead is the margin of its own class less that of another class.
+    """
+
+    largest: float = 0.0  # the largest change in the lead of a row that still has a loss
+    wall: float = np.inf  # the step length at which the rising loss of one well-fitted row cancels all the descent
 
     def __add__(self, other: "Reach") -> "Reach":
         return Reach(max(self.largest, other.largest), min(self.wall, other.wall))
 
 
 def reach(loss: Loss, rows: Rows, line: Line, excluded: np.ndarray) -> Reach:
+    """Measure the effect of ``line`` on these rows, leaving out the ``excluded`` (class, row) pairs."""
     lead = np.where(excluded, np.inf, leads(loss, rows.margin(line.origin), rows.label))
     change = leads(loss, rows.design.margin(line.step), rows.label)
     largest = np.abs(change[np.minimum(lead, lead + change) < _UNDERFLOW]).max(initial=0)

@@ -1,4 +1,4 @@
-"""The one objective: mean weighted cross-entropy plus a penalty, as a function of a solver's point."""
+"""The objective ``Σ w loss / Σ w + penalty``, as a function of a solver's point."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,13 +16,15 @@ from sparklr.objective.penalty import Penalty
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The objective and its derivatives at one point, in the solver's coordinates."""
+
     point: np.ndarray
     value: float  # the whole objective
     loss: float  # without the penalty
-    weight: float  # of the rows that it is a mean over
+    weight: float  # the total weight of the training rows
     gradient: np.ndarray  # of the smooth part: the loss and the L2 penalty
     hessian: np.ndarray | None  # of the loss alone
-    diagonal: np.ndarray | None  # roughly that of the Hessian
+    diagonal: np.ndarray | None  # an approximation to the Hessian's diagonal
     validation: tuple[float, float]  # the summed loss and the weight of the fold's own rows
 
 
@@ -34,16 +36,17 @@ class Objective:
     fold: Fold | None = None
     limit: Limit | None = None
 
-    def query(self, point: np.ndarray, derivatives: Derivatives) -> LossRequest:
+    def request(self, point: np.ndarray, derivatives: Derivatives) -> LossRequest:
         return LossRequest(self.loss, self.coordinates.kernel_coef(point), derivatives, self.fold, self.limit)
 
     def evaluation(self, point: np.ndarray, derivatives: Derivatives, sums: LossSums) -> Evaluation:
+        """Turn a pass's sums into means, convert them to the solver's coordinates, and add the penalty."""
         total, weight, validation_loss, validation_weight = map(float, sums.totals)
         with np.errstate(over="ignore", invalid="ignore"):
             gradient = self.coordinates.gradient(sums.gradient) / weight + self.penalty.l2 * point
             hessian = self.coordinates.hessian(sums.matrix()) / weight if derivatives.square else None
             diagonal = (
-                None if derivatives.square or sums.second is None else self.coordinates.diagonal(sums.second) / weight
+                None if derivatives.square or sums.hessian is None else self.coordinates.diagonal(sums.hessian) / weight
             )
             value = total / weight + self.penalty.value(point)
         return Evaluation(
@@ -58,17 +61,17 @@ class Objective:
 
 def evaluate_all(data: Aggregator, wanted: Sequence[tuple[Objective, np.ndarray, Derivatives]]) -> list[Evaluation]:
     """Evaluate several objectives in a single pass. Their coordinates must have the same shift."""
-    queries = [objective.query(point, derivatives) for objective, point, derivatives in wanted]
-    nbytes = sum(query.result_bytes for query in queries)
-    sums = data.aggregate(loss_gradient_hessian, queries, wanted[0][0].coordinates.shift, nbytes=nbytes)
+    requests = [objective.request(point, derivatives) for objective, point, derivatives in wanted]
+    nbytes = sum(request.result_bytes for request in requests)
+    sums = data.aggregate(loss_gradient_hessian, requests, wanted[0][0].coordinates.shift, nbytes=nbytes)
     return [
-        objective.evaluation(point, derivatives, partial)
-        for (objective, point, derivatives), partial in zip(wanted, sums.each, strict=True)
+        objective.evaluation(point, derivatives, own)
+        for (objective, point, derivatives), own in zip(wanted, sums.each, strict=True)
     ]
 
 
 def gram_matrix(data: Aggregator, coordinates: Coordinates) -> np.ndarray:
-    """The mean product of each two columns, for coordinates with one output, scaled to a diagonal of 1."""
+    """Return ``XᵀWX`` in coordinates that have one output, scaled so that its largest diagonal entry is 1."""
     # At a margin of zero, every row has the same curvature.
     objective = Objective(Sigmoid(), coordinates, Penalty())
     hessian = objective.evaluate(Mapped(data, _without_offset), np.zeros(coordinates.size), Derivatives.HESSIAN).hessian

@@ -1,4 +1,8 @@
-"""The kernel of every solver: partial losses, gradients and Hessians for many models in one pass."""
+"""The kernel that tasks run for every solver: the summed loss and its derivatives, for many models in one pass.
+
+With weights ``w``, residuals ``r = p - y`` and probabilities ``p``, the gradient for output k is ``Σ w rₖ x`` and
+the Hessian's block (k, m) is ``Σ w pₖ (δₖₘ - pₘ) x xᵀ``.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,17 +14,17 @@ import numpy as np
 from sparklr.data.rows import Fold, Rows
 from sparklr.families.losses import Curvature, Loss
 from sparklr.linalg.column_blocks import Dense
-from sparklr.linalg.gram import Gram, pairs_columns
+from sparklr.linalg.gram import Gram, uses_column_pairs
 from sparklr.objective.directional import Directional, Line, Reach, add_directional, reach
-from sparklr.objective.limit import Limit, without
+from sparklr.objective.limit import Limit, exclude_classes
 
 _CACHED_VALUES = 32_768
-# A row that is badly wrong has a gradient but no curvature. It is given that of a row this far wrong.
-_MOST_WRONG = 28.0
+# A badly misclassified row has a gradient but no curvature, so it gets the curvature of a margin this far behind.
+_MAX_MARGIN_DEFICIT = 28.0
 
 
 class Derivatives(Enum):
-    """Which matrix a query wants, besides the loss and the gradient."""
+    """The second derivatives that a request asks for, besides the loss and the gradient."""
 
     GRADIENT = "none"
     DIAGONAL = "the Hessian's diagonal, for models too wide for more"
@@ -35,6 +39,8 @@ class Derivatives(Enum):
 
 @dataclass(frozen=True)
 class LossRequest:
+    """One model to evaluate in a pass."""
+
     loss: Loss
     coef: np.ndarray
     derivatives: Derivatives = Derivatives.GRADIENT
@@ -42,7 +48,7 @@ class LossRequest:
     limit: Limit | None = None
     # The rest is for the safeguarded Newton's method.
     directions: np.ndarray | None = None  # (m, outputs, width), along which derivatives are wanted too
-    line: Line | None = None  # the step that led here
+    line: Line | None = None  # the step that led to `coef`
     # For a Gram matrix: margins are 0, and each row is scaled to a length of about 1 in these units.
     column_size: np.ndarray | None = None
 
@@ -53,26 +59,26 @@ class LossRequest:
 
 @dataclass
 class LossSums:
-    """Sums over some rows, for one query."""
+    """The sums over some rows for one request."""
 
     totals: np.ndarray  # loss and weight of the training rows, then of the fold's validation rows
     gradient: np.ndarray
     # The diagonal, or else the upper triangle: the matrix is symmetric, so only half of it travels.
-    second: np.ndarray | None
+    hessian: np.ndarray | None
     directional: Directional | None = None
     reach: Reach = field(default_factory=Reach)
 
     def __add__(self, other: "LossSums") -> "LossSums":
-        second = None if self.second is None else self.second + other.second
+        hessian = None if self.hessian is None else self.hessian + other.hessian
         directional = self.directional and other.directional and self.directional + other.directional
         totals, gradient = self.totals + other.totals, self.gradient + other.gradient
-        return LossSums(totals, gradient, second, directional, self.reach + other.reach)
+        return LossSums(totals, gradient, hessian, directional, self.reach + other.reach)
 
     def matrix(self) -> np.ndarray:
-        """The symmetric matrix, shaped (outputs, width, outputs, width)."""
+        """Unpack the symmetric matrix to the shape (outputs, width, outputs, width)."""
         upper = _upper(self.gradient.size)
         full = np.empty(upper.shape)
-        full[upper] = full.T[upper] = self.second
+        full[upper] = full.T[upper] = self.hessian
         return full.reshape(self.gradient.shape * 2)
 
 
@@ -85,71 +91,72 @@ class LossSumsList:
 
 
 def loss_gradient_hessian(
-    blocks: Iterable[Rows], queries: Sequence[LossRequest], shift: np.ndarray | None
+    blocks: Iterable[Rows], requests: Sequence[LossRequest], shift: np.ndarray | None
 ) -> LossSumsList:
-    # Stacked, all the queries read a block through two matrix products.
-    coef = np.concatenate([query.coef for query in queries]) if len(queries) > 1 else queries[0].coef
-    ends = np.cumsum([len(query.coef) for query in queries])
-    outputs = [slice(end - len(query.coef), end) for query, end in zip(queries, ends, strict=True)]
+    """Sum each request's loss and derivatives over ``blocks``, with ``shift`` subtracted from the columns."""
+    # Stacked, all the requests read a block through two matrix products.
+    coef = np.concatenate([request.coef for request in requests]) if len(requests) > 1 else requests[0].coef
+    ends = np.cumsum([len(request.coef) for request in requests])
+    outputs = [slice(end - len(request.coef), end) for request, end in zip(requests, ends, strict=True)]
     gradient = np.zeros_like(coef)
-    partials = [
-        LossSums(np.zeros(4), gradient[output], _zeros_for(query), _directional_zeros(query))
-        for query, output in zip(queries, outputs, strict=True)
+    all_sums = [
+        LossSums(np.zeros(4), gradient[output], _hessian_zeros(request), _directional_zeros(request))
+        for request, output in zip(requests, outputs, strict=True)
     ]
-    squares = max((len(query.coef) for query in queries if query.derivatives.square), default=0)
+    hessian_outputs = max((len(request.coef) for request in requests if request.derivatives.square), default=0)
     with np.errstate(over="ignore", invalid="ignore"):
-        for rows in _pieces(blocks, shift, coef.shape, squares):
-            margin, gram = rows.margin(coef), Gram(rows.design, _precision(queries)) if squares else None
-            for query, output, partial in zip(queries, outputs, partials, strict=True):
+        for rows in _cache_sized(blocks, shift, coef.shape, hessian_outputs):
+            margin, gram = rows.margin(coef), Gram(rows.design, _precision(requests)) if hessian_outputs else None
+            for request, output, sums in zip(requests, outputs, all_sums, strict=True):
                 # The margins are then done with, and their array takes the residuals.
-                margin[output] = _add_rows(query, rows, margin[output], gram, partial)
+                margin[output] = _add_rows(request, rows, margin[output], gram, sums)
             rows.design.add_gradient(margin, gradient)
-    return LossSumsList([replace(partial, second=_packed(partial.second)) for partial in partials])
+    return LossSumsList([replace(sums, hessian=_packed(sums.hessian)) for sums in all_sums])
 
 
-def _add_rows(query: LossRequest, rows: Rows, margin: np.ndarray, gram: Gram | None, out: LossSums) -> np.ndarray:
+def _add_rows(request: LossRequest, rows: Rows, margin: np.ndarray, gram: Gram | None, out: LossSums) -> np.ndarray:
     """Add everything but the gradient to ``out``, and return the weighted residuals."""
-    loss, label = query.loss, rows.label
-    if query.limit is not None:
-        excluded = query.limit.excluded(loss, rows)
-        if query.line is not None:
-            out.reach += reach(loss, rows, query.line, excluded)
-        if query.column_size is not None:
-            margin, length = np.zeros_like(margin), rows.design.squared().margin(query.column_size[None] ** -2.0)
+    loss, label = request.loss, rows.label
+    if request.limit is not None:
+        excluded = request.limit.excluded(loss, rows)
+        if request.line is not None:
+            out.reach += reach(loss, rows, request.line, excluded)
+        if request.column_size is not None:
+            margin, length = np.zeros_like(margin), rows.design.squared().margin(request.column_size[None] ** -2.0)
             rows = replace(rows, sample_weight=1 / length[0])
-        loss, margin, label = without(excluded, loss, margin, label)
+        loss, margin, label = exclude_classes(excluded, loss, margin, label)
     losses, residual = loss.evaluate(margin, label)
-    weight = _add_loss(rows, query.fold, losses, out.totals)
-    if query.derivatives is Derivatives.DIAGONAL:
-        assert out.second is not None
+    weight = _add_loss(rows, request.fold, losses, out.totals)
+    if request.derivatives is Derivatives.DIAGONAL:
+        assert out.hessian is not None
         # A residual's size is p or 1 - p.
         size = np.abs(residual)
-        rows.design.squared().add_gradient(_weighted(size * (1 - size), weight), out.second)
-    elif query.derivatives.square:
-        assert gram is not None and out.second is not None
-        products = query.derivatives is Derivatives.SCORE_PRODUCTS
-        if query.directions is not None:
+        rows.design.squared().add_gradient(_weighted(size * (1 - size), weight), out.hessian)
+    elif request.derivatives.square:
+        assert gram is not None and out.hessian is not None
+        products = request.derivatives is Derivatives.SCORE_PRODUCTS
+        if request.directions is not None:
             own = label, np.arange(len(label))
-            margin[own] = np.maximum(margin[own], margin.max(axis=0) - _MOST_WRONG)
+            margin[own] = np.maximum(margin[own], margin.max(axis=0) - _MAX_MARGIN_DEFICIT)
         # A row that counts n observations adds n squares, each of an nth of its weight.
         factor = rows.weights**2 / (1 if rows.count is None else rows.count) if products else weight
         unweighted = _score_products(residual) if products else loss.curvature(margin)
-        gram.add(((k, m, _weighted(values, factor)) for k, m, values in unweighted), out.second)
-        if query.directions is not None and out.directional is not None:
+        gram.add(((k, m, _weighted(values, factor)) for k, m, values in unweighted), out.hessian)
+        if request.directions is not None and out.directional is not None:
             weighted = replace(rows, sample_weight=factor)
-            add_directional(weighted, margin, label, query.directions, products, out.directional)
+            add_directional(weighted, margin, label, request.directions, products, out.directional)
     return _weighted(residual, weight)
 
 
-def _directional_zeros(query: LossRequest) -> Directional | None:
-    return Directional.zeros(query.directions) if query.directions is not None and len(query.directions) else None
+def _directional_zeros(request: LossRequest) -> Directional | None:
+    return Directional.zeros(request.directions) if request.directions is not None and len(request.directions) else None
 
 
-def _zeros_for(query: LossRequest) -> np.ndarray | None:
+def _hessian_zeros(request: LossRequest) -> np.ndarray | None:
     return (
         None
-        if query.derivatives is Derivatives.GRADIENT
-        else np.zeros(query.coef.shape * (1 + query.derivatives.square))
+        if request.derivatives is Derivatives.GRADIENT
+        else np.zeros(request.coef.shape * (1 + request.derivatives.square))
     )
 
 
@@ -157,17 +164,19 @@ def _weighted(values: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
     return values if weight is None else values * weight
 
 
-def _pieces(blocks: Iterable[Rows], shift: np.ndarray | None, shape: tuple[int, ...], squares: int) -> Iterator[Rows]:
-    """The margins are gone over many times, and for a Hessian so are the rows; both should fit in a core's cache.
+def _cache_sized(
+    blocks: Iterable[Rows], shift: np.ndarray | None, shape: tuple[int, ...], hessian_outputs: int
+) -> Iterator[Rows]:
+    """Split the blocks so that their margins, and for a Hessian their rows too, fit in a core's cache.
 
-    ``squares`` is the most outputs of any query that wants a Hessian.
+    ``hessian_outputs`` is the largest number of outputs among the requests for a Hessian, or 0.
     """
     n_outputs, width = shape
     for block in blocks:
         rows = block.shifted(shift)
-        if not squares:
+        if not hessian_outputs:
             yield from rows.split(max(_CACHED_VALUES // n_outputs, 512))
-        elif pairs_columns(squares, width):
+        elif uses_column_pairs(hessian_outputs, width):
             yield from rows.split(4096)
         elif width <= 128 and all(isinstance(part, Dense) for part in rows.design.parts):
             yield from rows.split(max(_CACHED_VALUES // width, 768))
@@ -176,7 +185,7 @@ def _pieces(blocks: Iterable[Rows], shift: np.ndarray | None, shape: tuple[int, 
 
 
 def _add_loss(rows: Rows, fold: Fold | None, loss: np.ndarray, total: np.ndarray) -> np.ndarray | None:
-    """Add to a query's totals, and return the rows' training weights."""
+    """Add to a request's totals, and return the rows' training weights."""
     weight = rows.sample_weight
     if fold is not None and rows.fold is not None:
         validation = rows.weights * (rows.fold == fold.index)
@@ -190,8 +199,8 @@ def _score_products(residual: np.ndarray) -> Curvature:
     return ((k, m, residual[k] * residual[m]) for k, m in combinations_with_replacement(range(len(residual)), 2))
 
 
-def _precision(queries: Sequence[LossRequest]) -> type:
-    rough = all(query.derivatives in (Derivatives.GRADIENT, Derivatives.ROUGH_HESSIAN) for query in queries)
+def _precision(requests: Sequence[LossRequest]) -> type:
+    rough = all(request.derivatives in (Derivatives.GRADIENT, Derivatives.ROUGH_HESSIAN) for request in requests)
     return np.float32 if rough else np.float64
 
 
@@ -199,8 +208,8 @@ def _upper(size: int) -> np.ndarray:
     return np.arange(size)[:, None] <= np.arange(size)
 
 
-def _packed(second: np.ndarray | None) -> np.ndarray | None:
-    if second is None or second.ndim == 2:
-        return second
-    size = second.shape[0] * second.shape[1]
-    return second.reshape(size, size)[_upper(size)]
+def _packed(hessian: np.ndarray | None) -> np.ndarray | None:
+    if hessian is None or hessian.ndim == 2:
+        return hessian
+    size = hessian.shape[0] * hessian.shape[1]
+    return hessian.reshape(size, size)[_upper(size)]

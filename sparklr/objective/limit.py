@@ -18,27 +18,27 @@ _FAR_BEHIND = 8.0
 
 
 def effect(loss: Loss, rows: Rows, direction: np.ndarray) -> np.ndarray:
-    """For each class and row: 1 if ``direction`` puts the row's own class further ahead of it, -1 if less, or 0."""
+    """Return the sign of the change that ``direction`` makes to each row's lead over each class."""
     design = rows.design.covering(np.abs(direction).max(axis=0) > 0)
     change = leads(loss, design.margin(direction), rows.label)
     _, size, own = loss.as_softmax(design.absolute().margin(np.abs(direction)), rows.label)
     return np.sign(change) * (np.abs(change) > _ROUNDING * (size + size[own, np.arange(len(own))]))
 
 
-def without(
+def exclude_classes(
     excluded: np.ndarray, loss: Loss, margin: np.ndarray, label: np.ndarray
 ) -> tuple[Softmax, np.ndarray, np.ndarray]:
-    """The loss as a softmax, and its margins and labels, with no probability for the ``excluded`` pairs."""
+    """Return the loss as a softmax, with its margins and labels, giving ``excluded`` pairs no probability."""
     softmax, margin, label = loss.as_softmax(margin, label)
     return softmax, np.where(excluded, -np.inf, margin), label
 
 
 @dataclass(frozen=True)
 class Limit:
-    """Which (class, row) pairs have no probability. Every array is shaped like the coefficients.
+    """Says which (class, row) pairs have no probability. Every array is shaped like the coefficients.
 
-    A pair is out if any of ``directions`` improves it. While a proof is sought, so is a pair that is far
-    behind at ``suspected_at`` and that each of ``suspected_along`` improves.
+    A pair is excluded if any of ``directions`` improves it. During the search for a proof of separation, so is a
+    pair that is far behind at ``suspected_at`` and that each of ``suspected_along`` improves.
     """
 
     directions: tuple[np.ndarray, ...] = ()
@@ -46,7 +46,7 @@ class Limit:
     suspected_along: tuple[np.ndarray, ...] = ()
 
     def excluded(self, loss: Loss, rows: Rows) -> np.ndarray:
-        """A mask shaped (classes, n_rows), or a single False."""
+        """Return a mask shaped (classes, n_rows), or a single False."""
         excluded = np.zeros((1, 1), bool)
         if self.suspected_at is not None:
             excluded = leads(loss, rows.margin(self.suspected_at), rows.label) > _FAR_BEHIND

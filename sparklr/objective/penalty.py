@@ -20,7 +20,7 @@ class Penalty:
 
     @property
     def constrained(self) -> np.ndarray:
-        """Where there is a bound or an L1 penalty."""
+        """Flag the coordinates that have a bound or an L1 penalty."""
         return np.greater(self.l1, 0) | np.isfinite(self.lower) | np.isfinite(self.upper)
 
     def value(self, point: np.ndarray) -> float:
@@ -33,20 +33,20 @@ class Penalty:
         return np.clip(point, self.lower, self.upper)
 
     def prox(self, point: np.ndarray, step: np.ndarray | float) -> np.ndarray:
-        """The proximal step of the L1 part and the bounds; the L2 part belongs to the gradient."""
+        """Soft-threshold and clip: the proximal operator of the L1 part and the bounds. L2 is in the gradient."""
         shrink = step * self.l1
         return self.clip(point - np.clip(point, -shrink, shrink))
 
     def steepest(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """The subgradient of least norm, which is zero exactly at the optimum."""
+        """Return the subgradient of least norm (OWL-QN's pseudo-gradient), which is zero exactly at the optimum."""
         rightwards = np.where(point >= self.upper, np.inf, gradient + np.where(point < 0, -1, 1) * self.l1)
         leftwards = np.where(point <= self.lower, -np.inf, gradient + np.where(point > 0, 1, -1) * self.l1)
         return np.minimum(rightwards, 0) + np.maximum(leftwards, 0)
 
     def face(self, point: np.ndarray, steepest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The box around ``point``, downhill, inside which the penalty is smooth.
+        """Return the lower and upper corners of the orthant, cut by the bounds, that descent from ``point`` enters.
 
-        A coordinate that is held at a kink or a bound gets a box of no width.
+        The penalty is smooth inside it. A coordinate that is held at zero or at a bound gets a box of no width.
         """
         side = np.where(point == 0, -np.sign(steepest), np.sign(point))
         kinked = np.greater(self.l1, 0)

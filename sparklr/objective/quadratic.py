@@ -1,4 +1,4 @@
-"""The Newton step: the minimum of a quadratic model of the loss, plus the penalty."""
+"""Cholesky solves, and the proximal Newton step: the minimum of ``gᵀd + dᵀHd / 2 + penalty(x + d)``."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +14,7 @@ _ROUNDS = 200
 
 
 def cholesky_damped(matrix: np.ndarray) -> np.ndarray:
-    """The lower factor of a positive semi-definite matrix, with no more damping than it needs."""
+    """Return the lower factor of a positive semi-definite matrix, with no more damping than it needs."""
     damping, size = 1e-15, _diagonal_size(matrix)
     while damping < 1e30:
         try:
@@ -26,12 +26,12 @@ def cholesky_damped(matrix: np.ndarray) -> np.ndarray:
 
 
 def _diagonal_size(matrix: np.ndarray) -> np.ndarray:
-    """What damping is a share of: each entry's own size, so that a heavily penalised term does not damp the rest."""
+    """Return the scale of the damping for each entry, so that a heavily penalised term does not damp the rest."""
     return np.maximum(matrix.diagonal(), np.clip(np.median(matrix.diagonal()), 1e-20, 1))
 
 
 def root_if_independent(matrix: np.ndarray, least: float) -> np.ndarray | None:
-    """The inverse Cholesky factor, if all unit combinations of standardised columns vary by over ``least``."""
+    """Return the inverse Cholesky factor, or None if a standardised combination has variance under ``least``."""
     diagonal = matrix.diagonal()
     if not (diagonal > 0).all():
         return None
@@ -44,11 +44,12 @@ def root_if_independent(matrix: np.ndarray, least: float) -> np.ndarray | None:
 
 
 def damped_inverse(matrix: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Factor ``matrix`` once, and return a function that solves with it."""
     return partial(cho_solve, (cholesky_damped(matrix), True), check_finite=False)
 
 
 def inverse_factor(lower: np.ndarray) -> np.ndarray:
-    """The inverse of a Cholesky factor: ``rootᵀ root`` is then the inverse of the matrix."""
+    """Invert a Cholesky factor. ``rootᵀ root`` is then the inverse of the factored matrix."""
     return dtrtri(lower, lower=True)[0]
 
 
@@ -61,7 +62,7 @@ def with_ridge(hessian: np.ndarray, ridge: np.ndarray | float) -> np.ndarray:
 def newton_target(
     point: np.ndarray, gradient: np.ndarray, hessian: np.ndarray, penalty: Penalty
 ) -> tuple[np.ndarray, float]:
-    """Where the full step lands, and the Newton decrement, which is twice the decrease it promises."""
+    """Return the end of the full Newton step, and the decrement ``gᵀH⁻¹g``, twice the predicted decrease."""
     if not len(point):
         return point, 0.0
     curvature = with_ridge(hessian, penalty.l2)
@@ -70,16 +71,16 @@ def newton_target(
         return point + step, float(-gradient @ step)
     # A softmax under pure L1 is flat along whole lines; this keeps the model's minimum a single point.
     curvature = with_ridge(curvature, 1e-11 * _diagonal_size(curvature))
-    target = _Model(point, gradient, curvature, penalty).minimum()
+    target = _PenalisedQuadratic(point, gradient, curvature, penalty).minimum()
     change = gradient @ (target - point) + np.sum(penalty.l1 * (np.abs(target) - np.abs(point)))
     return target, max(float(-change), 0.0)
 
 
-class _Model:
-    """A quadratic with an L1 penalty and bounds.
+class _PenalisedQuadratic:
+    """Minimises a quadratic with an L1 penalty and bounds, by an active-set method.
 
-    Coordinate descent finds which coordinates sit at a kink or bound, but crawls when columns are
-    correlated. So each sweep is followed by exact solves over the coordinates that it left free.
+    Coordinate descent finds which coordinates sit at zero or a bound, but crawls when columns are correlated.
+    So each sweep is followed by exact solves over the coordinates that it left free.
     """
 
     def __init__(self, origin: np.ndarray, gradient: np.ndarray, curvature: np.ndarray, penalty: Penalty):
@@ -111,7 +112,7 @@ class _Model:
             self.point[j] = moved
 
     def _solve_face(self) -> bool:
-        """Move towards the minimum over the unheld coordinates. True if that stopped at a new kink."""
+        """Move towards the minimum over the free coordinates. Returns whether one met zero or a bound."""
         steepest = self.penalty.steepest(self.point, self.gradient)
         lower, upper = self.penalty.face(self.point, steepest)
         inner = np.flatnonzero((lower < self.point) & (self.point < upper))
@@ -120,13 +121,13 @@ class _Model:
         current, slope, lower, upper = self.point[inner], steepest[inner], lower[inner], upper[inner]
         curvature = self.curvature[np.ix_(inner, inner)]
         step = damped_inverse(curvature)(-slope)
-        wall = np.where(step > 0, upper, lower)
+        boundary = np.where(step > 0, upper, lower)
         with np.errstate(divide="ignore", over="ignore"):
-            reach = np.abs((wall - current) / step)
-        # Going as far as the first wall always helps; going further and clipping often helps more.
-        nearest = min(float(reach.min()), 1.0)
+            room = np.abs((boundary - current) / step)
+        # Going as far as the first boundary always helps; going further and clipping often helps more.
+        nearest = min(float(room.min()), 1.0)
         lengths = [nearest, *(length for length in 0.25 ** np.arange(8) if length > nearest)]
-        trials = np.array([np.where(reach <= length, wall, current + length * step) for length in lengths])
+        trials = np.array([np.where(room <= length, boundary, current + length * step) for length in lengths])
         moves = trials - current
         best = int(np.argmin(moves @ slope + np.sum(moves @ curvature * moves, axis=1) / 2))
         self.point[inner] = trials[best]

@@ -1,4 +1,4 @@
-"""Improving a guess at the Hessian from the way that the gradient changed along each step."""
+"""BFGS updates of an estimated Hessian: ``H ← H + y yᵀ / sᵀy - H s sᵀH / sᵀHs``."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -10,29 +10,27 @@ from sparklr.objective.function import Evaluation
 from sparklr.objective.penalty import Penalty
 from sparklr.objective.quadratic import damped_inverse, newton_target, with_ridge
 
-# A step, the gradient's change along it, and their product, which must be positive.
+# A step s, the change y in the gradient along it, and sᵀy, which must be positive.
 Secant = tuple[np.ndarray, np.ndarray, float]
 
 
-def inverse_times(
-    vector: np.ndarray, secants: Sequence[Secant], first: Callable[[np.ndarray], np.ndarray]
-) -> np.ndarray:
-    """The inverse Hessian times a vector, where ``first`` is that product before any of the secants."""
-    product, amounts = vector.copy(), []
-    for move, change, s_dot_y in reversed(secants):
-        amounts.append(move @ product / s_dot_y)
-        product -= amounts[-1] * change
-    product = first(product)
-    for (move, change, s_dot_y), amount in zip(secants, reversed(amounts), strict=True):
-        product += (amount - change @ product / s_dot_y) * move
+def two_loop(vector: np.ndarray, secants: Sequence[Secant], initial: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Multiply by the inverse BFGS Hessian, by Nocedal's two-loop recursion. ``initial`` applies ``H₀⁻¹``."""
+    product, alphas = vector.copy(), []
+    for s, y, s_dot_y in reversed(secants):
+        alphas.append(s @ product / s_dot_y)
+        product -= alphas[-1] * y
+    product = initial(product)
+    for (s, y, s_dot_y), alpha in zip(secants, reversed(alphas), strict=True):
+        product += (alpha - y @ product / s_dot_y) * s
     return product
 
 
 class BfgsHessian:
-    """A Hessian of the loss, and what has been learned since it was measured.
+    """A measured Hessian of the loss, with BFGS updates from the steps taken since.
 
-    Under a smooth penalty the secants are kept beside it, so that it is factored only once. Kinks and bounds
-    need the matrix itself, so then they go into it.
+    Under a smooth penalty the secants are kept beside it, so that it is factored only once. L1 and bounds need
+    the matrix itself, so then it is updated in place.
     """
 
     def __init__(self, hessian: np.ndarray, penalty: Penalty) -> None:
@@ -44,20 +42,20 @@ class BfgsHessian:
         return damped_inverse(with_ridge(self.hessian, self._penalty.l2))
 
     def target(self, current: Evaluation) -> tuple[np.ndarray, float]:
-        """Where the full step lands, and the Newton decrement."""
+        """Return the end of the full step, and the Newton decrement."""
         if not (self._penalty.smooth and len(current.point)):
             return newton_target(current.point, current.gradient, self.hessian, self._penalty)
-        step = inverse_times(-current.gradient, self._secants, self._inverse)
+        step = two_loop(-current.gradient, self._secants, self._inverse)
         return current.point + step, float(-current.gradient @ step)
 
-    def learn(self, before: Evaluation, after: Evaluation) -> None:
+    def update(self, before: Evaluation, after: Evaluation) -> None:
         self.age += 1
-        move, change = after.point - before.point, after.gradient - before.gradient
+        s, y = after.point - before.point, after.gradient - before.gradient
         if self._penalty.smooth:
-            if (s_dot_y := float(move @ change)) > 0:
-                self._secants.append((move, change, s_dot_y))
+            if (s_dot_y := float(s @ y)) > 0:
+                self._secants.append((s, y, s_dot_y))
             return
-        change, expected = change - self._penalty.l2 * move, self.hessian @ move
-        if move @ change > 0 and move @ expected > 0:
-            updated = dger(1 / (move @ change), change, change, a=self.hessian.T)
-            self.hessian = dger(-1 / (move @ expected), expected, expected, a=updated, overwrite_a=True).T
+        y, h_s = y - self._penalty.l2 * s, self.hessian @ s
+        if s @ y > 0 and s @ h_s > 0:
+            updated = dger(1 / (s @ y), y, y, a=self.hessian.T)
+            self.hessian = dger(-1 / (s @ h_s), h_s, h_s, a=updated, overwrite_a=True).T

@@ -1,4 +1,4 @@
-"""The one loop: it gathers what the solvers ask for, and answers them all from each pass."""
+"""The loop that drives the solvers: it gathers their requests, and answers them all from one pass."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from sparklr.solvers.sgd import Epoch, local_epochs
 def solve(
     data: Aggregator, solver: Solver, runs: Sequence[SolverRun], after_pass: Callable[[], None] = lambda: None
 ) -> None:
-    """Take every run to its stop."""
+    """Advance every run until it stops."""
     steps = [solver(run) for run in runs]
     waiting = {index: next(step) for index, step in enumerate(steps)}
     while waiting:
@@ -27,9 +27,9 @@ def solve(
 
 def _one_pass(data: Aggregator, runs: Sequence[SolverRun], waiting: dict[int, Any]) -> dict[int, Any]:
     wanted = {
-        index: (runs[index].objective, ask.point, ask.derivatives)
-        for index, ask in waiting.items()
-        if not isinstance(ask, Epoch)
+        index: (runs[index].objective, request.point, request.derivatives)
+        for index, request in waiting.items()
+        if not isinstance(request, Epoch)
     }
     if wanted:
         return dict(zip(wanted, evaluate_all(data, list(wanted.values())), strict=True))

@@ -1,4 +1,4 @@
-"""Newton-Raphson, with the exact Hessian on every pass or with a cheap one that is kept up to date."""
+"""Newton's method, ``x ← x - H⁻¹g``, with the exact Hessian on every pass or with BFGS updates of an estimate."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from sparklr.objective.kernel import Derivatives
 from sparklr.solvers.bfgs import BfgsHessian
-from sparklr.solvers.run import Request, SolverRun, Steps, Stop, begin, search
+from sparklr.solvers.run import Request, SolverRun, Steps, Stop, evaluate_start, line_search
 
 # Single precision halves the cost of a Hessian, which starts to matter at about this many coefficients.
 _COSTLY = 300
@@ -22,23 +22,24 @@ def quasi_newton(run: SolverRun) -> Steps:
 
 
 def steering_hessian(run: SolverRun) -> Derivatives:
-    """The cheapest Hessian that is good enough to choose steps by."""
+    """Return the cheapest kind of Hessian that is good enough to choose steps by."""
     coordinates = run.objective.coordinates
     in_range = coordinates.scale.min() > 1e-12 and (coordinates.scale + np.abs(coordinates.center)).max() < 1e12
     return Derivatives.ROUGH_HESSIAN if len(run.point) > _COSTLY and in_range else Derivatives.HESSIAN
 
 
-def _newton(run: SolverRun, usual: Derivatives, fresh: Derivatives) -> Steps:
-    yield from begin(run, fresh if run.hessian is None else usual)
+def _newton(run: SolverRun, each_pass: Derivatives, on_refresh: Derivatives) -> Steps:
+    """Ask for ``each_pass`` derivatives with each step, and for ``on_refresh`` when a new Hessian is needed."""
+    yield from evaluate_start(run, on_refresh if run.hessian is None else each_pass)
     if run.current.hessian is None and run.hessian is None:
-        run.latest = yield Request(run.point, fresh)
+        run.latest = yield Request(run.point, on_refresh)
     hessian = run.hessian if run.current.hessian is None else run.current.hessian
     assert hessian is not None
-    guess, recent = BfgsHessian(hessian, run.objective.penalty), [np.inf, np.inf]
+    bfgs, recent = BfgsHessian(hessian, run.objective.penalty), [np.inf, np.inf]
     while True:
         current = run.current
-        target, decrement = guess.target(current)
-        run.hessian = guess.hessian
+        target, decrement = bfgs.target(current)
+        run.hessian = bfgs.hessian
         if not np.isfinite(decrement):
             return Stop.STALLED
         if run.close_enough(decrement):
@@ -49,24 +50,21 @@ def _newton(run: SolverRun, usual: Derivatives, fresh: Derivatives) -> Steps:
             return Stop.MAX_ITER
         # BFGS gains unevenly, so progress is judged over two passes.
         slow = decrement > recent[0] / 100 or decrement > recent[1] / 2
-        derivatives = fresh if slow and guess.age >= run.controls.patience else usual
-        trial, length = yield from search(run, _line(current.point, target), derivatives)
-        if trial is None and current.hessian is not None and fresh is Derivatives.HESSIAN:
+        derivatives = on_refresh if slow and bfgs.age >= run.controls.patience else each_pass
+        trial, length = yield from line_search(run, _line(current.point, target), derivatives)
+        if trial is None and current.hessian is not None and on_refresh is Derivatives.HESSIAN:
             return Stop.STALLED
         if trial is not None:
             run.accept(trial)
         if trial is None or (length < 1 and run.current.hessian is None):
-            run.latest = yield Request(run.point, Derivatives.HESSIAN if trial is None else fresh)
+            run.latest = yield Request(run.point, Derivatives.HESSIAN if trial is None else on_refresh)
         if run.current.hessian is None:
-            guess.learn(current, run.current)
+            bfgs.update(current, run.current)
             recent = [recent[1], decrement]
         else:
             # If another is needed, single precision may be why.
-            guess, recent, fresh = (
-                BfgsHessian(run.current.hessian, run.objective.penalty),
-                [np.inf, np.inf],
-                Derivatives.HESSIAN,
-            )
+            on_refresh = Derivatives.HESSIAN
+            bfgs, recent = BfgsHessian(run.current.hessian, run.objective.penalty), [np.inf, np.inf]
 
 
 def _line(origin: np.ndarray, target: np.ndarray) -> Callable[[float], np.ndarray]:

@@ -1,7 +1,8 @@
-"""A fit to a sample on the driver, which gives the real fit a start and a Hessian.
+"""The pilot fit: a fit to a sample on the driver, which gives the real fit a start and a Hessian.
 
-The sample keeps rare classes and rare columns in full and reweights the rest, since a Hessian that has not
-seen them costs many passes. A poor sample can only ever cost passes: every step is judged on all the rows.
+The sample is a Poisson one with Horvitz-Thompson weights. It keeps rare classes and rare columns in full, since a
+Hessian that has not seen them costs many passes. A poor sample can only cost passes: every step is judged on all
+the rows.
 """
 
 from collections.abc import Iterable, Sequence
@@ -23,7 +24,7 @@ PER_COLUMN = 200  # further rows that the sample aims to have of each sparse col
 
 @dataclass(frozen=True)
 class Sampling:
-    """A row's chance is its weight times the sum of its class's rate and of its sparse columns' rates."""
+    """A row's chance of being drawn is its weight times the sum of its class's and its sparse columns' rates."""
 
     class_rate: np.ndarray
     column_rate: np.ndarray | None
@@ -57,15 +58,15 @@ def draw(blocks: Iterable[Rows], sampling: Sampling) -> list[Rows]:
                 matrix = part.matrix
                 rate = rate + with_values(matrix, np.ones(matrix.nnz)) @ sampling.column_rate[part.columns]
         chance = np.minimum(rate * rows.weights, 1)
-        luck = np.random.default_rng([sampling.seed, rows.seed, index]).random(len(chance))
-        if len(chosen := np.flatnonzero(luck < chance)):
+        uniform = np.random.default_rng([sampling.seed, rows.seed, index]).random(len(chance))
+        if len(chosen := np.flatnonzero(uniform < chance)):
             taken, weight = rows.take(chosen), rows.weights[chosen] / chance[chosen]
             sample.append(replace(taken, design=taken.design.with_dense_as(sampling.dtype), sample_weight=weight))
     return _joined(sample)
 
 
 def _joined(sample: list[Rows], size: int = 4096) -> list[Rows]:
-    """Join the crumbs that sampling leaves into blocks that are worth a call to BLAS."""
+    """Join the small pieces that sampling leaves into blocks that are worth a call to BLAS."""
     groups: list[list[Rows]] = []
     filled = size
     for rows in sample:
@@ -91,7 +92,7 @@ def fit_pilot(sample: InMemory, runs: Sequence[SolverRun], ridge: np.ndarray, ke
         controls = Controls(30, 1e-4, patience=min(len(run.point) // 40, 12))
         trials.append(replace(run, objective=ridged, controls=controls, iteration=0))
     if not keep_start:
-        _guess_hessians(sample, trials)
+        _set_null_model_hessians(sample, trials)
         solve(sample, quasi_newton, trials)
     wanted = [(run.objective, trial.point, steering_hessian(run)) for run, trial in zip(runs, trials, strict=True)]
     for run, trial, evaluation in zip(runs, trials, evaluate_all(sample, wanted), strict=True):
@@ -100,8 +101,8 @@ def fit_pilot(sample: InMemory, runs: Sequence[SolverRun], ridge: np.ndarray, ke
     return trials
 
 
-def _guess_hessians(sample: InMemory, runs: Sequence[SolverRun]) -> None:
-    """With no features yet, every row has the same curvature, so one Gram matrix serves all the classes."""
+def _set_null_model_hessians(sample: InMemory, runs: Sequence[SolverRun]) -> None:
+    """Start from the intercept-only model's Hessian, the Kronecker product of class covariance and ``XᵀWX``."""
     coordinates = runs[0].objective.coordinates
     if len(runs) * len(coordinates.free) == 1:
         return

@@ -1,6 +1,6 @@
-"""L-BFGS's first guess at the inverse Hessian: a diagonal, mended where the model's structure defeats one.
+"""Preconditioners for L-BFGS: its initial inverse Hessian, which is a diagonal corrected for the model's structure.
 
-A poor guess can only cost passes.
+A poor preconditioner can only cost passes.
 """
 
 from collections.abc import Callable
@@ -10,25 +10,25 @@ import numpy as np
 from sparklr.families.losses import Softmax
 from sparklr.solvers.run import SolverRun
 
-# The guess, times a vector that has only the given coordinates.
-Metric = Callable[[np.ndarray, np.ndarray | slice], np.ndarray]
+# Multiplies by the initial inverse Hessian. The vector has only the coordinates that the second argument picks.
+Preconditioner = Callable[[np.ndarray, np.ndarray | slice], np.ndarray]
 
 
-def metric_for(run: SolverRun, curvature: np.ndarray | float) -> Metric:
+def preconditioner_for(run: SolverRun, curvature: np.ndarray | float) -> Preconditioner:
     loss, penalty = run.objective.loss, run.objective.penalty
     inverse = np.broadcast_to(1 / (curvature + penalty.l2), run.point.shape)
-    metric = (lambda vector, free: inverse[free] * vector) if run.gram is None else _by_class(run, run.gram)
+    precondition = (lambda vector, free: inverse[free] * vector) if run.gram is None else _by_class(run, run.gram)
     if not penalty.smooth:
-        return metric
+        return precondition
     if isinstance(loss, Softmax) and loss.reference:
-        return _with_reference(metric, np.exp(run.objective.coordinates.spread(run.base)[:, :1]))
+        return _with_reference(precondition, np.exp(run.objective.coordinates.spread(run.base)[:, :1]))
     if run.gram is None and len(fields := _fields(run)):
-        metric = _balanced(metric, run, fields)
-    return _centred(metric, loss.n_classes) if isinstance(loss, Softmax) else metric
+        precondition = _balanced(precondition, run, fields)
+    return _centred(precondition, loss.n_classes) if isinstance(loss, Softmax) else precondition
 
 
-def _by_class(run: SolverRun, gram: np.ndarray) -> Metric:
-    """Each class's block of the Hessian, were its curvature the same on every row. For smooth penalties."""
+def _by_class(run: SolverRun, gram: np.ndarray) -> Preconditioner:
+    """Invert each class's block of the Hessian, taking its curvature as equal on all rows. Needs a smooth penalty."""
     coordinates = run.objective.coordinates
     root = np.sqrt(coordinates.spread(np.broadcast_to(run.curvature, run.point.shape)))
     ridge = coordinates.spread(np.add(run.objective.penalty.l2, 1e-6 * run.curvature)) + ~coordinates.free
@@ -36,7 +36,7 @@ def _by_class(run: SolverRun, gram: np.ndarray) -> Metric:
     return lambda vector, _: (inverse @ coordinates.spread(vector)[:, :, None])[:, :, 0][coordinates.free]
 
 
-def _centred(metric: Metric, n_classes: int) -> Metric:
+def _centred(precondition: Preconditioner, n_classes: int) -> Preconditioner:
     """Keep each term's coefficients summing to 0 over the classes, as they do at the optimum.
 
     The loss is flat along that sum, so a weak ridge would take very long to undo any drift in it.
@@ -46,25 +46,25 @@ def _centred(metric: Metric, n_classes: int) -> Metric:
         by_class = vector.reshape(n_classes, -1)
         return (by_class - by_class.mean(axis=0)).ravel()
 
-    return lambda vector, free: centre(metric(centre(vector), free))
+    return lambda vector, free: centre(precondition(centre(vector), free))
 
 
-def _with_reference(metric: Metric, odds: np.ndarray) -> Metric:
+def _with_reference(precondition: Preconditioner, odds: np.ndarray) -> Preconditioner:
     """The reference class can only move by all the others moving the opposite way, so add that move.
 
     ``odds`` are each class's against the reference, which turn its block into a guess at the reference's.
     """
 
-    def times(vector: np.ndarray, free: np.ndarray | slice) -> np.ndarray:
+    def apply(vector: np.ndarray, free: np.ndarray | slice) -> np.ndarray:
         pull = np.tile(vector.reshape(len(odds), -1).sum(axis=0), len(odds))
-        move = (odds * metric(pull, free).reshape(len(odds), -1)).mean(axis=0)
-        return metric(vector, free) + np.tile(move, len(odds))
+        move = (odds * precondition(pull, free).reshape(len(odds), -1)).mean(axis=0)
+        return precondition(vector, free) + np.tile(move, len(odds))
 
-    return times
+    return apply
 
 
 def _fields(run: SolverRun) -> np.ndarray:
-    """Where a point's one-hot fields may start: runs of indicator columns whose shares add up to 1."""
+    """Return where one-hot fields may start in a point: at runs of indicator columns whose shares add up to 1."""
     coordinates = run.objective.coordinates
     share = coordinates.pick(coordinates.center)
     indicator = np.abs(coordinates.pick(coordinates.scale) ** 2 - share * (1 - share)) < 1e-9 * share
@@ -74,7 +74,7 @@ def _fields(run: SolverRun) -> np.ndarray:
     return np.setdiff1d(np.r_[0, first, last + 1], len(share)) if len(last) else last
 
 
-def _balanced(metric: Metric, run: SolverRun, starts: np.ndarray) -> Metric:
+def _balanced(precondition: Preconditioner, run: SolverRun, starts: np.ndarray) -> Preconditioner:
     """Raising every level of a field alike changes no centred margin, so there only the ridge has curvature.
 
     A diagonal takes those directions for far stiffer than they are, and the fit would end in a long crawl
@@ -93,9 +93,9 @@ def _balanced(metric: Metric, run: SolverRun, starts: np.ndarray) -> Metric:
     flat = (np.abs(sums(slopes)) < 1e-9 * sums(np.abs(slopes))) & (stiffness > 0)
     give = np.divide(1, stiffness, out=np.zeros(len(starts)), where=flat)
 
-    def times(vector: np.ndarray, free: np.ndarray | slice) -> np.ndarray:
+    def apply(vector: np.ndarray, free: np.ndarray | slice) -> np.ndarray:
         exact = give * sums(along * vector)
-        rest = metric(vector - pull * np.repeat(exact, lengths), free)
+        rest = precondition(vector - pull * np.repeat(exact, lengths), free)
         return rest + along * np.repeat(exact - give * sums(pull * rest), lengths)
 
-    return times if flat.any() else metric
+    return apply if flat.any() else precondition

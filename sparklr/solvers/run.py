@@ -47,14 +47,16 @@ class Controls:
 
 @dataclass
 class SolverRun:
+    """One minimisation: its objective, its start, and the state that a checkpoint saves."""
+
     objective: Objective
     controls: Controls
     base: np.ndarray  # the point that predicts the classes' shares
-    base_value: float  # the loss there, but for any offset
+    base_value: float  # the loss there, ignoring any offset
     point: np.ndarray
     hessian: np.ndarray | None = None  # an estimate to start from
-    curvature: np.ndarray | float = 0.25  # a guess at the diagonal of the loss's Hessian
-    gram: np.ndarray | None = None  # of all the columns, where the model is wide only for its many classes
+    curvature: np.ndarray | float = 0.25  # an estimate of the diagonal of the loss's Hessian
+    gram: np.ndarray | None = None  # XᵀWX, if the model is wide only because it has many classes
     iteration: int = 0
     step: float = 0.0  # the step length in use, for solvers that adapt one
     latest: Evaluation | None = None
@@ -70,6 +72,7 @@ class SolverRun:
         self.iteration += 1
 
     def close_enough(self, decrement: float) -> bool:
+        """Test a Newton decrement against the tolerance, which is relative to the objective."""
         # On separable data the objective falls towards 0, and a purely relative test would never be met.
         return decrement <= self.controls.tol * max(self.current.value, 1e-3 * self.base_value)
 
@@ -85,8 +88,10 @@ Steps = Generator[Any, Any, Stop]
 Solver = Callable[[SolverRun], Steps]
 
 
-def begin(run: SolverRun, derivatives: Derivatives = Derivatives.GRADIENT) -> Generator[Request, Evaluation, None]:
-    """Evaluate the starting point, and give it up if it is worse than knowing nothing."""
+def evaluate_start(
+    run: SolverRun, derivatives: Derivatives = Derivatives.GRADIENT
+) -> Generator[Request, Evaluation, None]:
+    """Evaluate the starting point, and fall back on the intercept-only model if that is better."""
     penalty = run.objective.penalty
     run.latest = yield Request(penalty.clip(run.point), derivatives)
     if run.iteration == 0 and not run.current.value <= run.base_value * (1 + 1e-9):
@@ -98,10 +103,10 @@ def begin(run: SolverRun, derivatives: Derivatives = Derivatives.GRADIENT) -> Ge
     run.point = run.current.point
 
 
-def search(
+def line_search(
     run: SolverRun, along: Callable[[float], np.ndarray], derivatives: Derivatives = Derivatives.GRADIENT
 ) -> Generator[Request, Evaluation, tuple[Evaluation | None, float]]:
-    """Backtrack from ``along(1)`` until the objective falls enough. Returns the point and the length."""
+    """Backtrack from ``along(1)`` until Armijo's condition holds. Returns the evaluation, or None, and the length."""
     current, penalty, length = run.current, run.objective.penalty, 1.0
     for _ in range(40):
         point = along(length)

@@ -29,7 +29,7 @@ _STRIDE = 8.0
 
 @dataclass
 class SafeguardedNewton:
-    """``advance`` stops at the optimum, or where only rows that are fitted almost perfectly still move."""
+    """Newton's method in a well-conditioned basis, which checks what each step does to single rows."""
 
     differentiator: Differentiator
     current: QuadraticModel
@@ -47,7 +47,7 @@ class SafeguardedNewton:
 
     @property
     def constrained(self) -> np.ndarray:
-        """For each coefficient, whether it has a bound or an L1 penalty."""
+        """Flag the coefficients that have a bound or an L1 penalty."""
         return np.broadcast_to(self._penalty.constrained, self.current.point.shape)
 
     @property
@@ -55,7 +55,7 @@ class SafeguardedNewton:
         return self.differentiator.objective.penalty
 
     def advance(self) -> Stop | None:
-        """Returns None when the objective has stopped falling but some margins have not stopped growing.
+        """Iterate to a stop, or return None if the objective has stopped falling while some margins still grow.
 
         That is either separation or an outlier that is being left behind. Call again to carry on.
         """
@@ -94,7 +94,7 @@ class SafeguardedNewton:
         return Stop.STALLED
 
     def _newton_step(self) -> tuple[np.ndarray, float]:
-        """The step along each of the basis's directions, and the decrement. Null directions are left alone."""
+        """Return the step along each of the basis's directions, and the decrement. Null directions stay still."""
         current, amounts = self.current, np.zeros(len(self.current.basis))
         live = np.flatnonzero(~current.null)
         pivots, gradient = current.basis.pivots[live], current.gradient[live]

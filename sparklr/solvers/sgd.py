@@ -12,12 +12,14 @@ import numpy as np
 
 from sparklr.data.rows import Rows
 from sparklr.objective.function import Objective
-from sparklr.objective.limit import without
-from sparklr.solvers.run import Controls, Request, SolverRun, Steps, Stop, begin
+from sparklr.objective.limit import exclude_classes
+from sparklr.solvers.run import Controls, Request, SolverRun, Steps, Stop, evaluate_start
 
 
 @dataclass(frozen=True)
 class Epoch:
+    """A solver's request for one epoch of mini-batch steps on each partition."""
+
     objective: Objective
     controls: Controls
     number: int
@@ -28,13 +30,15 @@ class Epoch:
 
 
 @dataclass(frozen=True)
-class Averages:
+class EpochSums:
+    """Each model's move over an epoch, times the weight of the partition's rows, summed over partitions."""
+
     weighted_moves: list[np.ndarray]
     weight: float
 
-    def __add__(self, other: "Averages") -> "Averages":
+    def __add__(self, other: "EpochSums") -> "EpochSums":
         moves = [a + b for a, b in zip(self.weighted_moves, other.weighted_moves, strict=True)]
-        return Averages(moves, self.weight + other.weight)
+        return EpochSums(moves, self.weight + other.weight)
 
     def points(self, epochs: Sequence[Epoch]) -> list[np.ndarray]:
         points = [e.point + move / self.weight for e, move in zip(epochs, self.weighted_moves, strict=True)]
@@ -46,7 +50,7 @@ class Averages:
 
 
 def stochastic(run: SolverRun, n_rows: int) -> Steps:
-    yield from begin(run)
+    yield from evaluate_start(run)
     controls, objective = run.controls, run.objective
     run.step = run.step or controls.learning_rate or _first_rate(run)
     improved = run.iteration > 0
@@ -70,12 +74,12 @@ def stochastic(run: SolverRun, n_rows: int) -> Steps:
 
 
 def _first_rate(run: SolverRun) -> float:
-    """The usual safe length for a mini-batch: its curvature is the full one plus a share of the trace."""
+    """Return the usual safe step length: a mini-batch's curvature is the full one plus a share of the trace."""
     trace = 1 + float(np.sum(np.broadcast_to(run.curvature, run.point.shape))) / len(run.objective.loss.classes)
     return 1 / (1 + np.sqrt(trace) + 2 * trace / run.controls.batch_size)
 
 
-def local_epochs(blocks: Iterable[Rows], epochs: Sequence[Epoch]) -> Averages:
+def local_epochs(blocks: Iterable[Rows], epochs: Sequence[Epoch]) -> EpochSums:
     points, weight = [epoch.point for epoch in epochs], 0.0
     controls, shift = epochs[0].controls, epochs[0].objective.coordinates.shift
     with np.errstate(over="ignore", invalid="ignore"):
@@ -92,13 +96,13 @@ def local_epochs(blocks: Iterable[Rows], epochs: Sequence[Epoch]) -> Averages:
                     _update(epoch, point, batch, anchor[:, chosen])
                     for epoch, point, anchor in zip(epochs, points, anchors, strict=True)
                 ]
-        return Averages([weight * (p - e.point) for p, e in zip(points, epochs, strict=True)], weight)
+        return EpochSums([weight * (p - e.point) for p, e in zip(points, epochs, strict=True)], weight)
 
 
 def _residual(objective: Objective, point: np.ndarray, rows: Rows) -> np.ndarray:
     loss, margin, label = objective.loss, rows.margin(objective.coordinates.kernel_coef(point)), rows.label
     if objective.limit is not None:
-        loss, margin, label = without(objective.limit.excluded(loss, rows), loss, margin, label)
+        loss, margin, label = exclude_classes(objective.limit.excluded(loss, rows), loss, margin, label)
     return loss.evaluate(margin, label)[1]
 
 
@@ -109,6 +113,7 @@ def _anchor(epoch: Epoch, rows: Rows) -> np.ndarray:
 
 
 def _update(epoch: Epoch, point: np.ndarray, batch: Rows, anchor: np.ndarray) -> np.ndarray:
+    """Take one proximal step along ``g_batch(point) - g_batch(start) + g_full(start)``."""
     objective, penalty = epoch.objective, epoch.objective.penalty
     weights = batch.weights / (epoch.row_weight * batch.design.n_rows)
     if objective.fold is not None and batch.fold is not None:

@@ -170,7 +170,7 @@ def test_the_error_does_not_grow_with_the_number_of_partitions(ordered):
     curve = ranking.curve()
     exact = len(score) - np.sort(score).searchsorted(curve.score)
     assert np.abs(curve.true_positive - exact).max() / len(score) < 1.3 / size
-    assert len(ranking.positive.runs) <= 10
+    assert len(ranking.positive.levels) <= 10
 
 
 def test_many_classes_stay_close_in_bounded_space():
