@@ -5,7 +5,7 @@ from sparklr.report.facts import Section
 from sparklr.report.text import metrics_text, sections_text
 from sparklr.settings.applying import EvaluateSettings
 from sparklr.settings.reading import ModelChoice
-from sparklr.workflows.finding import provenance
+from sparklr.workflows.lookup import provenance
 from sparklr.workflows.models import open_model
 
 

@@ -3,7 +3,7 @@ from sparklr.settings.applying import ExportSettings
 from sparklr.settings.reading import ModelChoice
 from sparklr.storage.location import locate
 from sparklr.workflows.export import export
-from sparklr.workflows.finding import provenance
+from sparklr.workflows.lookup import provenance
 from sparklr.workflows.models import open_model
 
 

@@ -2,7 +2,7 @@ from sparklr.cli.options import Reply, command_for
 from sparklr.cli.service import service_text
 from sparklr.report.text import sections_text
 from sparklr.settings.retraining import RetrainSettings
-from sparklr.workflows.verdict import sections
+from sparklr.workflows.retrain_report import sections
 
 REJECTED = 4
 

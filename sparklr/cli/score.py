@@ -2,7 +2,7 @@ from sparklr.cli.options import Reply, command_for
 from sparklr.settings.applying import ScoreSettings
 from sparklr.settings.reading import ModelChoice
 from sparklr.storage.location import locate
-from sparklr.workflows.finding import provenance
+from sparklr.workflows.lookup import provenance
 from sparklr.workflows.models import open_model
 
 

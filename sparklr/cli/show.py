@@ -3,7 +3,7 @@ from sparklr.model.io import results
 from sparklr.report.text import summary
 from sparklr.settings.base import setting
 from sparklr.settings.reading import ModelChoice
-from sparklr.workflows.finding import find_model, provenance
+from sparklr.workflows.lookup import find_model, provenance
 
 
 class _Settings(ModelChoice):
@@ -13,6 +13,6 @@ class _Settings(ModelChoice):
 @command_for("show", _Settings, argument="model")
 def command(settings: _Settings) -> Reply:
     """Print a model's coefficients and how its fit went."""
-    found = find_model(settings.model, settings.version, settings.as_of)
-    result, coefficients = results(found.content, found.place)
-    return Reply(summary(result, coefficients, settings.terms or None), vars(result) | provenance(found.version))
+    file = find_model(settings.model, settings.version, settings.as_of)
+    result, coefficients = results(file.content, file.place)
+    return Reply(summary(result, coefficients, settings.terms or None), vars(result) | provenance(file.version))

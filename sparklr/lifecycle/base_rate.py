@@ -19,7 +19,7 @@ class BaseRate:
     class_weight: np.ndarray  # what the judged rows are weighted by
     n_slopes: int
     effect_error: float = 0.0  # how far the features' effects stray in a holdout of this length
-    telling_feature: bool = False  # one feature alone plainly ranks the training rows' labels
+    predictive_feature: bool = False  # one feature alone plainly ranks the training rows' labels
 
     def log_loss(self, holdout: Metrics) -> float:
         """Of the training shares. The holdout's own would be unfair to beat, as nothing could know them in advance.
@@ -66,7 +66,7 @@ class BaseRate:
     def _tested(self, fit: FitResult) -> bool:
         assert fit.train_metrics is not None
         statistic = 2 * self._effective_rows(fit.train_metrics) * self._training_gain(fit)
-        return self.telling_feature or bool(statistic > chdtri(max(self.n_slopes, 1), _CHANCE))
+        return self.predictive_feature or bool(statistic > chdtri(max(self.n_slopes, 1), _CHANCE))
 
     def _effective_rows(self, metrics: Metrics) -> float:
         rows = np.array([one.rows for one in metrics.per_class])

@@ -13,89 +13,91 @@ from sparklr.data.block import Block
 from sparklr.data.packing import positions, within
 from sparklr.data.spec import Category, Feature, ModelSpec, Number, Split
 from sparklr.data.statistics import RowCounts
-from sparklr.lifecycle.sampling import cases_of
+from sparklr.lifecycle.sampling import frequencies
 from sparklr.metrics.sums import MetricSums, Scored, tally
 from sparklr.model.scorer import Scorer
 from sparklr.model.segments import merged_by_segment
 
 
 @dataclass(frozen=True)
-class Trial:
-    """The rows and weights on which models are judged: the layout's holdout, less what the champion trained on."""
+class EvaluationSet:
+    """The rows and weights on which models are compared: the holdout, less the rows that the champion trained on."""
 
-    spec: ModelSpec  # the challenger's, with whatever more the champion needs
+    spec: ModelSpec  # the challenger's, plus any columns that only the champion needs
     class_weight: dict[str, float]
     sampling_weights: bool = False  # otherwise a row's weight is a frequency
     champion_split: Split | None = None
 
-    def against(self, champion: Scorer, split: Split) -> "Trial":
-        """The champion's offset and split column ride along as features, where they differ from the challenger's."""
+    def with_champion(self, champion: Scorer, split: Split) -> "EvaluationSet":
+        """Add the champion's features to the spec. Its offset and split column are added too, as features."""
         needed: list[Feature] = list(champion.encoder.features)
         if champion.offset not in (None, self.spec.offset):
             needed.append(Number((str(champion.offset),)))
-        if not self._placed_alike(split):
-            needed.append(_carrier(split))
+        if not self._same_split_column(split):
+            needed.append(_split_feature(split))
         spec = replace(self.spec, features=tuple(dict.fromkeys([*self.spec.features, *needed])))
         return replace(self, spec=spec, champion_split=split)
 
-    def fair_rows(self, block: Block) -> np.ndarray:
+    def eligible_rows(self, block: Block) -> np.ndarray:
         split, position = self.champion_split, block.position
         if split is None:
             return np.ones(block.n_rows, bool)
-        if not self._placed_alike(split):
-            coded = block.categories[self.spec.categories.index(_carrier(split))]
+        if not self._same_split_column(split):
+            coded = block.categories[self.spec.categories.index(_split_feature(split))]
             position = positions(pc.if_else(pc.equal(coded.levels, MISSING), None, coded.levels), split)[coded.codes]
         assert position is not None
         return ~within(position, split.train)
 
-    def as_seen_by(self, scorer: Scorer, block: Block) -> Block:
-        """The block as it would have been packed for that model alone."""
-        packed, wanted = self.spec, scorer.spec
+    def repacked_for(self, scorer: Scorer, block: Block) -> Block:
+        """Select the columns of the block that one model uses, in that model's order."""
+        packed, needed = self.spec, scorer.spec
         place = {feature: index for index, feature in enumerate(packed.numbers)}
-        numbers = [place[feature] for feature in wanted.numbers]
-        offset = block.offset if wanted.offset == packed.offset else None
-        if wanted.offset is not None and offset is None:
-            offset = block.numbers[:, place[Number((wanted.offset,))]]
+        numbers = [place[feature] for feature in needed.numbers]
+        offset = block.offset if needed.offset == packed.offset else None
+        if needed.offset is not None and offset is None:
+            offset = block.numbers[:, place[Number((needed.offset,))]]
         return Block(
             block.n_rows,
             block.numbers[:, numbers],
             block.n_missing[numbers],
-            [block.categories[packed.categories.index(feature)] for feature in wanted.categories],
-            [block.vectors[packed.vectors.index(feature)] for feature in wanted.vectors],
+            [block.categories[packed.categories.index(feature)] for feature in needed.categories],
+            [block.vectors[packed.vectors.index(feature)] for feature in needed.vectors],
             offset,
         )
 
-    def _placed_alike(self, split: Split) -> bool:
+    def _same_split_column(self, split: Split) -> bool:
         own = self.spec.split
         return own is not None and (own.column, own.by) == (split.column, split.by)
 
 
-def _carrier(split: Split) -> Category:
+def _split_feature(split: Split) -> Category:
     return Category((split.column,), (False,))
 
 
 @dataclass(frozen=True)
-class Paired:
-    """Weighted sums over rows that two models have scored. Each pair is the challenger's, then the champion's."""
+class PairedSums:
+    """Weighted sums over rows that both models scored. In each pair, the challenger comes first."""
 
     weight: float
-    variance: float  # of the weights: weight² / variance is the effective number of rows
+    variance: float  # Σw², so that weight² / variance is Kish's effective number of rows
     loss: np.ndarray
     squared_difference: float  # of the two losses
     observed: np.ndarray  # per class
     forecast: np.ndarray  # (2, classes)
 
-    def __add__(self, other: "Paired") -> "Paired":
-        return Paired(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+    def __add__(self, other: "PairedSums") -> "PairedSums":
+        return PairedSums(
+            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     @property
-    def level_gap(self) -> float:
-        """How far apart the two models' mean forecasts are, in log-odds."""
+    def forecast_gap(self) -> float:
+        """The distance between the two models' mean forecasts, in log-odds."""
         return float(np.ptp(self._log_ratio))
 
     @property
-    def loss_by_level(self) -> float:
-        """How much of the difference in mean loss comes from that gap."""
+    def loss_from_forecast_gap(self) -> float:
+        """The part of the difference in mean loss that this gap explains: -Σₖ shareₖ ln(forecastₖ ratio)."""
         return float(-self.observed @ self._log_ratio / self.weight)
 
     @property
@@ -103,8 +105,8 @@ class Paired:
         return np.subtract(*np.log(self.forecast.clip(1e-300)))
 
     @property
-    def deviations(self) -> float:
-        """By how many standard errors the challenger's loss is the higher."""
+    def z_score(self) -> float:
+        """The paired z statistic Σwd / √Σw²(d - d̄)², where d is the challenger's loss minus the champion's."""
         with np.errstate(invalid="ignore"):
             difference = float(self.loss[0] - self.loss[1])
         variance = self.squared_difference - self.variance * (difference / self.weight) ** 2
@@ -114,55 +116,63 @@ class Paired:
 @dataclass(frozen=True)
 class Comparison:
     champion: MetricSums
-    segments: dict[str, Paired]  # without a segment column, all the rows are in one
+    segments: dict[str, PairedSums]  # without a segment column, all the rows are in one
 
     def __add__(self, other: "Comparison") -> "Comparison":
         return Comparison(self.champion + other.champion, merged_by_segment(self.segments, other.segments))
 
 
-def measure(blocks: Iterable[Block], trial: Trial, scorer: Scorer) -> MetricSums:
-    return tally((_scored(block, fair, trial, scorer) for block, fair in _judged(blocks, trial)), len(scorer.classes))
+def measure(blocks: Iterable[Block], test_set: EvaluationSet, scorer: Scorer) -> MetricSums:
+    return tally(
+        (_scored(block, eligible, test_set, scorer) for block, eligible in _holdout_blocks(blocks, test_set)),
+        len(scorer.classes),
+    )
 
 
-def compare(blocks: Iterable[Block], trial: Trial, challenger: Scorer, champion: Scorer) -> Comparison:
-    segments: dict[str, Paired] = {}
+def compare(blocks: Iterable[Block], test_set: EvaluationSet, challenger: Scorer, champion: Scorer) -> Comparison:
+    segments: dict[str, PairedSums] = {}
     order = [champion.classes.texts.index(text) for text in challenger.classes.texts]
 
     def scored() -> Iterator[Scored]:
         nonlocal segments
-        for block, fair in _judged(blocks, trial):
-            new, old = (_scored(block, fair, trial, scorer) for scorer in (challenger, champion))
-            segments = merged_by_segment(segments, _paired(block, fair, trial, new, old.log_proba[order]))
+        for block, eligible in _holdout_blocks(blocks, test_set):
+            new, old = (_scored(block, eligible, test_set, scorer) for scorer in (challenger, champion))
+            segments = merged_by_segment(segments, _paired(block, eligible, test_set, new, old.log_proba[order]))
             yield old
 
     sums = tally(scored(), len(champion.classes))
     return Comparison(sums, segments)
 
 
-def _judged(blocks: Iterable[Block], trial: Trial) -> Iterator[tuple[Block, np.ndarray]]:
-    return ((block, fair) for block in blocks if block.held_out and (fair := trial.fair_rows(block)).any())
+def _holdout_blocks(blocks: Iterable[Block], test_set: EvaluationSet) -> Iterator[tuple[Block, np.ndarray]]:
+    return (
+        (block, eligible) for block in blocks if block.held_out and (eligible := test_set.eligible_rows(block)).any()
+    )
 
 
-def _scored(block: Block, fair: np.ndarray, trial: Trial, scorer: Scorer) -> Scored:
+def _scored(block: Block, eligible: np.ndarray, test_set: EvaluationSet, scorer: Scorer) -> Scored:
     assert block.label is not None
-    own = trial.as_seen_by(scorer, block)
+    own = test_set.repacked_for(scorer, block)
     if own.offset is not None:
         own.flag(str(scorer.offset), "missing offsets", np.isnan(own.offset))
     RowCounts(faults=block.faults + own.faults).refuse_faults()
     label = scorer.classes.indices(block.label)
-    class_weight = np.array([trial.class_weight[text] for text in scorer.classes.texts])
+    class_weight = np.array([test_set.class_weight[text] for text in scorer.classes.texts])
     weight = class_weight[label] * (1 if block.sample_weight is None else block.sample_weight)
-    log_proba = scorer.log_proba(scorer.margin(own)[:, fair])
-    return Scored(label[fair], log_proba, scorer.predict(log_proba), weight[fair])
+    log_proba = scorer.log_proba(scorer.margin(own)[:, eligible])
+    repeats = 0 if (first := block.first_outcomes) is None else int((eligible & ~first).sum())
+    return Scored(label[eligible], log_proba, scorer.predict(log_proba), weight[eligible], repeats)
 
 
-def _paired(block: Block, fair: np.ndarray, trial: Trial, new: Scored, old: np.ndarray) -> dict[str, Paired]:
+def _paired(
+    block: Block, eligible: np.ndarray, test_set: EvaluationSet, new: Scored, old: np.ndarray
+) -> dict[str, PairedSums]:
     weight, rows = new.sample_weight, np.arange(len(new.label))
     assert weight is not None
-    cases = cases_of(block, trial.sampling_weights)
-    variance = weight**2 / (1 if cases is None else cases[fair])
+    cases = frequencies(block, test_set.sampling_weights)
+    variance = weight**2 / (1 if cases is None else cases[eligible])
     levels = [""] if block.segment is None else block.segment.levels.to_pylist()
-    codes = np.zeros(len(rows), int) if block.segment is None else block.segment.codes[fair]
+    codes = np.zeros(len(rows), int) if block.segment is None else block.segment.codes[eligible]
     members = csr_array((weight, (codes, rows)), (len(levels), len(rows)))
     losses = -np.array([new.log_proba[new.label, rows], old[new.label, rows]]).clip(-1e100, 0)
     sums = zip(
@@ -174,4 +184,4 @@ def _paired(block: Block, fair: np.ndarray, trial: Trial, new: Scored, old: np.n
         np.stack([members @ np.exp(log_proba).T for log_proba in (new.log_proba, old)], axis=1),
         strict=True,
     )
-    return {level: Paired(*found) for level, found in zip(levels, sums, strict=True) if found[0]}
+    return {level: PairedSums(*values) for level, values in zip(levels, sums, strict=True) if values[0]}

@@ -11,17 +11,17 @@ from dataclasses import dataclass, replace
 
 from sparklr.lifecycle import format_1
 from sparklr.lifecycle.checks import Check
-from sparklr.lifecycle.comparison import Paired
-from sparklr.lifecycle.drift import known_levels
-from sparklr.lifecycle.evidence import Evidence
+from sparklr.lifecycle.comparison import PairedSums
+from sparklr.lifecycle.definitions import ClassWeight, definition_changes, same_label, same_outcome
 from sparklr.lifecycle.feature_checks import faded, feature_faults, leaks, regimes_of, unknown_levels
 from sparklr.lifecycle.feature_history import FeatureHistory
+from sparklr.lifecycle.feature_stats import d_prime
 from sparklr.lifecycle.label_rate import Series, Tolerance, label_rate_faults, overall_rate_faults, segment_faults
-from sparklr.lifecycle.meaning import ClassWeight, meaning_changes, same_label, same_outcome
-from sparklr.lifecycle.periods import Clock, Fault, Period, worded
+from sparklr.lifecycle.periods import Anomaly, Clock, Period, worded
 from sparklr.lifecycle.profile import History, Profile
+from sparklr.lifecycle.sampling import known_levels
 from sparklr.lifecycle.segments import harmed_segments
-from sparklr.lifecycle.summaries import strength_of
+from sparklr.lifecycle.table_stats import TableStats
 from sparklr.lifecycle.volume import volume_faults
 from sparklr.model.fitted import FittedModel
 
@@ -47,12 +47,12 @@ def comparable_history(champion: FittedModel, profile: Profile | None, challenge
 
 @dataclass(frozen=True)
 class DataChecks:
-    now: Evidence
+    now: TableStats
     champion: FittedModel | None = None
     profile: Profile | None = None
     class_weight: ClassWeight | None = None  # the champion's, if it is known
 
-    def checks(self, segments: dict[str, Paired]) -> list[Check]:
+    def checks(self, segments: dict[str, PairedSums]) -> list[Check]:
         """``segments`` has the two models' sums on the holdout, if the champion could be measured."""
         faults = [*self._features(), *self._counts(), *self._meaning(), *self._segments(segments)]
         if not any(fault.check == "leak" for fault in faults):
@@ -62,7 +62,7 @@ class DataChecks:
             self._check(name, [one for one in faults if one.check == name]) for name in _SOUND if not unused.get(name)
         ]
 
-    def _check(self, name: str, faults: list[Fault]) -> Check:
+    def _check(self, name: str, faults: list[Anomaly]) -> Check:
         told, lack = worded(faults, self.now.clock), self._lacking(name)
         more = [f"There are {len(told) - _MOST_TOLD:,} more like these."] * (len(told) > _MOST_TOLD)
         sentences = [*told[:_MOST_TOLD], *more] or ["Nothing was found." if lack else _SOUND[name]]
@@ -86,24 +86,24 @@ class DataChecks:
     def _recorded(self) -> History | None:
         return self.profile.history if self.profile else None
 
-    def _features(self) -> Iterator[Fault]:
+    def _features(self) -> Iterator[Anomaly]:
         now, champion = self.now, self.champion
         alike = champion is None or same_outcome(champion, now.fitted)
         seen, known = self._seen_features(), known_levels(champion) if champion else {}
-        for name, summaries in now.summaries.items():
+        for name, stats in now.stats.items():
             if name not in seen:
-                yield from leaks(name, summaries)
+                yield from leaks(name, stats)
             if name not in seen or self._recorded is None:
                 yield from self._holdout_against_training(name)
             if (history := seen.get(name)) is None or champion is None:
                 continue
-            faults = list(feature_faults(name, summaries, history, now.clock, alike))
+            faults = list(feature_faults(name, stats, history, now.clock, alike))
             if not faults and len(history.regimes) == 1:
-                faults = list(feature_faults(name, now.pooled_summaries.get(name, []), history, now.clock, alike))
+                faults = list(feature_faults(name, now.pooled_stats.get(name, []), history, now.clock, alike))
             if not faults and alike:
-                faults = list(faded(name, summaries, history))
+                faults = list(faded(name, stats, history))
             if not faults and name in known:
-                shares = list(zip(summaries, now.known_shares(name, champion, known), strict=True))
+                shares = list(zip(stats, now.known_shares(name, champion, known), strict=True))
                 faults = list(unknown_levels(name, shares, history))
             yield from faults
 
@@ -125,13 +125,13 @@ class DataChecks:
         stuck = history.regimes[0].top[0] < 0.5 and self.now.is_constant(name)
         return replace(history, follows_time=own.follows_time and not stuck, turnover=own.turnover)
 
-    def _holdout_against_training(self, name: str) -> Iterator[Fault]:
-        summaries, own = self.now.summaries[name], self.now.features[name]
+    def _holdout_against_training(self, name: str) -> Iterator[Anomaly]:
+        stats, own = self.now.stats[name], self.now.features[name]
         if (n_training := self.now.n_training) >= 3:
-            history = FeatureHistory(*regimes_of(summaries[:n_training], own.follows_time), turnover=own.turnover)
-            yield from feature_faults(name, summaries[n_training:], history, self.now.clock)
+            history = FeatureHistory(*regimes_of(stats[:n_training], own.follows_time), turnover=own.turnover)
+            yield from feature_faults(name, stats[n_training:], history, self.now.clock)
 
-    def _joint_leak(self) -> Iterator[Fault]:
+    def _joint_leak(self) -> Iterator[Anomaly]:
         """A leak may be spread over several features, or lie deep in a vector, and then only the model shows it."""
         fitted, champion = self.now.fitted, self.champion
         holdout = fitted.result.holdout_metrics
@@ -144,7 +144,7 @@ class DataChecks:
             # A champion that was accepted with a stronger feature in its holdout had not yet learned to use it.
             accepted = [one.regimes[-1].power.strength for one in self._seen_features().values()]
             before, told = (
-                max(float(strength_of(auc)), *accepted, 0.0),
+                max(float(d_prime(auc)), *accepted, 0.0),
                 f", against the champion's {auc:.3f} in its day",
             )
         same_features = (
@@ -152,13 +152,13 @@ class DataChecks:
             and champion is not None
             and champion.scorer.spec.feature_columns == fitted.scorer.spec.feature_columns
         )
-        limit = max(_MODEL_JUMP, 7 / math.sqrt(rarest)) * (1 + before / 2) + self.now.unrest
-        jumped = same_features and strength_of(holdout.auc) - before > limit
-        if jumped or (holdout.auc >= _SEPARATED_AUC and before < strength_of(0.98)):
+        limit = max(_MODEL_JUMP, 7 / math.sqrt(rarest)) * (1 + before / 2) + self.now.overdispersion
+        jumped = same_features and d_prime(holdout.auc) - before > limit
+        if jumped or (holdout.auc >= _SEPARATED_AUC and before < d_prime(0.98)):
             text = f"The model has an AUC of {holdout.auc:.3f}{told}, as if the label had leaked into its features."
-            yield Fault("leak", "(model)", text)
+            yield Anomaly("leak", "(model)", text)
 
-    def _counts(self) -> Iterator[Fault]:
+    def _counts(self) -> Iterator[Anomaly]:
         now, clock, champion = self.now.periods, self.now.clock, self.champion
         seen = self.now.earlier.periods if self.now.earlier else {}
         yield from volume_faults(now, seen, clock, self.now.idle_shares)
@@ -169,12 +169,12 @@ class DataChecks:
 
     def _tolerance(self, check: str) -> Tolerance:
         accepted = self.now.earlier.accepted.get(check) if self.now.earlier else None
-        return Tolerance(accepted, self.now.unrest, looks_back=check == "segment")
+        return Tolerance(accepted, self.now.overdispersion, looks_back=check == "segment")
 
-    def _meaning(self) -> Iterator[Fault]:
+    def _meaning(self) -> Iterator[Anomaly]:
         if self.champion is not None:
-            for text in meaning_changes(self.champion, self.now.fitted, self.class_weight, self.now.class_weight):
-                yield Fault("meaning", text, text)
+            for text in definition_changes(self.champion, self.now.fitted, self.class_weight, self.now.class_weight):
+                yield Anomaly("meaning", text, text)
 
     @property
     def _seen_segments(self) -> dict[str, Series]:
@@ -184,7 +184,7 @@ class DataChecks:
             else {}
         )
 
-    def _segments(self, compared: dict[str, Paired]) -> Iterator[Fault]:
+    def _segments(self, compared: dict[str, PairedSums]) -> Iterator[Anomaly]:
         if self.now.plan.spec.segment is not None:
             seen, whole_seen = self._seen_segments, _labels(self.now.earlier.periods if self.now.earlier else {})
             yield from segment_faults(
@@ -195,7 +195,9 @@ class DataChecks:
                 self.now.clock,
                 self._tolerance("segment"),
             )
-            yield from harmed_segments(compared, self.now.fitted.scorer.classes.values, bool(seen), self.now.unrest)
+            yield from harmed_segments(
+                compared, self.now.fitted.scorer.classes.values, bool(seen), self.now.overdispersion
+            )
 
 
 def _labels(periods: dict[int, Period]) -> Series:

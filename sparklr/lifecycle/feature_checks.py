@@ -9,8 +9,8 @@ import numpy as np
 
 from sparklr.errors import listing
 from sparklr.lifecycle.feature_history import FeatureHistory, Regime, ScaleRange, regime_of
-from sparklr.lifecycle.periods import Clock, Fault
-from sparklr.lifecycle.summaries import Scale, Summary, auc_of, strength_of
+from sparklr.lifecycle.feature_stats import FeatureStats, Scale, auc_of, d_prime
+from sparklr.lifecycle.periods import Anomaly, Clock
 
 # Each limit is for a change that no season explains. It must also be this far beyond sampling noise.
 _DEVIATIONS = 4.5
@@ -23,63 +23,65 @@ _DAILY_UNIT_FACTOR = 30.0
 _POWER_KEPT = 0.3
 # The share of a class that a feature may separate from the rest, and how much less if it never came near to that.
 _DECIDED_SHARE, _NEWLY_DECIDED_SHARE = 0.05, 0.02
-# From an AUC of 0.5, these reach 0.64 and 0.74. A category's levels are ranked anew in each stretch, so it swings more.
+# From an AUC of 0.5, these reach 0.64 and 0.74. A category's levels are reranked in each interval, so it swings more.
 _NUMBER_JUMP, _CATEGORY_JUMP = 0.5, 0.9
-_LEAK = float(strength_of(0.99))
+_LEAK = float(d_prime(0.99))
 _MOST_REGIMES, _LONGEST_RUN = 5, 7
 
 # The check, the kind of change, and the words that follow the feature's name.
 Change = tuple[str, str, str]
 
 
-def regimes_of(summaries: Sequence[Summary], follows_time: bool) -> tuple[list[Regime], bool]:
+def regimes_of(stats: Sequence[FeatureStats], follows_time: bool) -> tuple[list[Regime], bool]:
     """Cut a feature's history where it breaks, and say whether it changes too often for that to mean anything."""
-    runs, unknown = [[summaries[0]]], FeatureHistory([], follows_time)
-    for (before, old), (after, new) in pairwise((one, regime_of([one])) for one in summaries):
+    runs, unknown = [[stats[0]]], FeatureHistory([], follows_time)
+    for (before, old), (after, new) in pairwise((one, regime_of([one])) for one in stats):
         if _changes(old, after, unknown, True) or _changes(new, before, unknown, True):
             runs.append([])
         runs[-1].append(after)
     if len(runs) > _MOST_REGIMES:
-        return [regime_of(summaries)], True
+        return [regime_of(stats)], True
     return [regime_of(run) for run in runs], follows_time
 
 
 def feature_faults(
-    name: str, summaries: Sequence[Summary], history: FeatureHistory, clock: Clock, same_label: bool = True
-) -> Iterator[Fault]:
-    """A stretch is sound if it is like what the champion saw at that time, or in its last week."""
+    name: str, stats: Sequence[FeatureStats], history: FeatureHistory, clock: Clock, same_label: bool = True
+) -> Iterator[Anomaly]:
+    """A interval is sound if it is like what the champion saw at that time, or in its last week."""
     lately = history.regimes[-1].last - clock.week
-    for summary in summaries:
+    for summary in stats:
         at_the_time = [one for one in history.regimes if one.first <= summary.last and summary.first <= one.last]
-        # A stretch that spans an accepted change is a mixture, like neither side of it.
+        # A interval that spans an accepted change is a mixture, like neither side of it.
         if len(at_the_time) > 1 or (len(history.regimes) > 1 and summary.last < history.regimes[0].first):
             continue
         regimes = at_the_time + [one for one in history.regimes[::-1] if one.last > lately and one not in at_the_time]
         found = [_changes(regime, summary, history, same_label) for regime in regimes]
         for check, kind, words in found[0] if all(found) else ():
-            yield Fault(check, f"{name} {kind}", f"{name!r} {words}", (summary.first, summary.last), spans=True)
+            yield Anomaly(check, f"{name} {kind}", f"{name!r} {words}", (summary.first, summary.last), spans=True)
 
 
-def faded(name: str, summaries: Sequence[Summary], history: FeatureHistory) -> Iterator[Fault]:
-    """A lost effect that no one stretch has rows enough to prove may be plain in the last few together."""
+def faded(name: str, stats: Sequence[FeatureStats], history: FeatureHistory) -> Iterator[Anomaly]:
+    """A lost effect that no one interval has rows enough to prove may be plain in the last few together."""
     if history.follows_time or len(history.regimes) > 1 or not _has_bearing(history.regimes[0]):
         return
-    for length in range(2, min(len(summaries), _LONGEST_RUN) + 1):
-        run = regime_of(summaries[-length:])
-        together = replace(summaries[-1], first=run.first, rows=run.rows, power=run.power, levels=run.levels)
+    for length in range(2, min(len(stats), _LONGEST_RUN) + 1):
+        run = regime_of(stats[-length:])
+        together = replace(stats[-1], first=run.first, rows=run.rows, power=run.power, levels=run.levels)
         if words := _lost_power(history.regimes[0], together, _DEVIATIONS_IN_RUN):
-            yield Fault("features", f"{name} power", f"{name!r} {words}", (run.first, run.last), spans=True)
+            yield Anomaly("features", f"{name} power", f"{name!r} {words}", (run.first, run.last), spans=True)
             return
 
 
-def leaks(name: str, summaries: Sequence[Summary]) -> Iterator[Fault]:
+def leaks(name: str, stats: Sequence[FeatureStats]) -> Iterator[Anomaly]:
     """For a feature with no history: it leaks if it nearly decides the label alone."""
-    for summary in summaries:
+    for summary in stats:
         if words := _decides(summary):
-            yield Fault("leak", f"{name} leak", f"{name!r} {words}.", (summary.first, summary.last), spans=True)
+            yield Anomaly("leak", f"{name} leak", f"{name!r} {words}.", (summary.first, summary.last), spans=True)
 
 
-def unknown_levels(name: str, known: Sequence[tuple[Summary, float]], history: FeatureHistory) -> Iterator[Fault]:
+def unknown_levels(
+    name: str, known: Sequence[tuple[FeatureStats, float]], history: FeatureHistory
+) -> Iterator[Anomaly]:
     """Ids that have all been replaced, which their commonest levels are too small a part of to show."""
     if history.follows_time or history.turnover > 0.25 or history.least_known < 0.3:
         return
@@ -89,10 +91,10 @@ def unknown_levels(name: str, known: Sequence[tuple[Summary, float]], history: F
                 f"{name!r} has other codes {{when}}: the champion knows the level in {max(share, 0):.0%} of the rows, "
                 f"against {history.least_known:.0%} before."
             )
-            yield Fault("features", f"{name} codes", text, (summary.first, summary.last), spans=True)
+            yield Anomaly("features", f"{name} codes", text, (summary.first, summary.last), spans=True)
 
 
-def _changes(before: Regime, now: Summary, history: FeatureHistory, same_label: bool) -> list[Change]:
+def _changes(before: Regime, now: FeatureStats, history: FeatureHistory, same_label: bool) -> list[Change]:
     first = next((("features", kind, words) for kind, words in _tests(before, now, history, same_label) if words), None)
     # Over several periods, a feature that follows time takes the credit for any change in the label's rate.
     comparable = same_label and not (history.follows_time and now.first < now.last)
@@ -100,7 +102,9 @@ def _changes(before: Regime, now: Summary, history: FeatureHistory, same_label: 
     return [change for change in (leak and ("leak", "leak", leak), first) if change]
 
 
-def _tests(before: Regime, now: Summary, history: FeatureHistory, same_label: bool) -> Iterator[tuple[str, str | None]]:
+def _tests(
+    before: Regime, now: FeatureStats, history: FeatureHistory, same_label: bool
+) -> Iterator[tuple[str, str | None]]:
     """The most telling come first, since one break can fail several."""
     yield "missing", _missing(before, now)
     if history.follows_time:
@@ -118,7 +122,7 @@ def _noise(share: float, rows: float, other_rows: float) -> float:
     return _DEVIATIONS * math.sqrt(max(share * (1 - share), 0) * (1 / max(rows, 1e-9) + 1 / max(other_rows, 1e-9)))
 
 
-def _missing(before: Regime, now: Summary) -> str | None:
+def _missing(before: Regime, now: FeatureStats) -> str | None:
     usual, most = before.missing
     # A share that has swung, as that of a gust's speed does with the weather, may swing further.
     rise = now.missing - most - 2 * (most - usual)
@@ -128,7 +132,7 @@ def _missing(before: Regime, now: Summary) -> str | None:
     return None
 
 
-def _constant(before: Regime, now: Summary) -> str | None:
+def _constant(before: Regime, now: FeatureStats) -> str | None:
     (usual, most), rows = before.top, now.rows * (1 - now.missing)
     rows_before = before.rows * (1 - before.missing[0])
     rise = now.top - most - 2 * (most - usual)
@@ -139,7 +143,7 @@ def _constant(before: Regime, now: Summary) -> str | None:
     return None
 
 
-def _filled(before: Regime, now: Summary) -> str | None:
+def _filled(before: Regime, now: FeatureStats) -> str | None:
     """Gaps that have all become one number, such as 0, which the model then takes at its word."""
     gaps, (usual, most) = before.missing[0], before.top
     if before.levels or now.missing or gaps < _FILLED_SHARE or gaps * now.rows < 30:
@@ -156,7 +160,7 @@ def _beyond(value: float, limits: tuple[float, float]) -> float:
     return value - min(max(value, limits[0]), limits[1])
 
 
-def _unit(before: Regime, now: Summary) -> str | None:
+def _unit(before: Regime, now: FeatureStats) -> str | None:
     old, new = before.scale, now.scale
     if old is None or new is None or min(old.rows, new.rows) < 10:
         return None
@@ -167,7 +171,7 @@ def _unit(before: Regime, now: Summary) -> str | None:
     # The limit is tighter for a number that has held still, so that miles turned to kilometres show.
     least = max(math.log(_UNIT_FACTOR), 0.6 * old.log_spread) * min(0.65 + 2 * swing, 1)
     # A number that tells of the label, as a late departure does, swings with the label's rate.
-    least += 2 * now.unrest * max(before.power.strength - 0.2, 0)
+    least += 2 * now.overdispersion * max(before.power.strength - 0.2, 0)
     if stretched and abs(change) > max(least, noise, 1.5 * swing):
         return _resized(old, new)
     # A number that climbs with time may go on as far again as it has come.
@@ -177,7 +181,7 @@ def _unit(before: Regime, now: Summary) -> str | None:
     return None
 
 
-def _daily_unit(before: Regime, now: Summary) -> str | None:
+def _daily_unit(before: Regime, now: FeatureStats) -> str | None:
     """A number with one value a period, such as an exchange rate, is judged only if it has held steady."""
     old, new = before.scale, now.scale
     if old is None or new is None or not min(old.rows, new.rows) or before.last - before.first < 4:
@@ -193,7 +197,7 @@ def _resized(old: ScaleRange, new: Scale) -> str:
     return f"is about {factor:.3g} times its usual size {{when}}, as in another unit."
 
 
-def _codes(before: Regime, now: Summary, turnover: float) -> str | None:
+def _codes(before: Regime, now: FeatureStats, turnover: float) -> str | None:
     rows = now.rows * (1 - now.missing)
     if not before.levels or rows < 20:
         return None
@@ -219,7 +223,7 @@ def _has_bearing(regime: Regime) -> bool:
     return (power.strength if regime.levels else abs(power.signed)) > 0.25 + 3 * power.error
 
 
-def _lost_power(before: Regime, now: Summary, deviations: float = _DEVIATIONS) -> str | None:
+def _lost_power(before: Regime, now: FeatureStats, deviations: float = _DEVIATIONS) -> str | None:
     """Values that look as they did but are joined to the wrong rows, or codes that have swapped places."""
     if before.most_power is None or not _has_bearing(before):
         return None
@@ -228,7 +232,7 @@ def _lost_power(before: Regime, now: Summary, deviations: float = _DEVIATIONS) -
     else:
         kept = now.power.signed / before.power.signed
         error = math.hypot(now.power.error, before.power.error) / abs(before.power.signed)
-    error = math.hypot(error, now.unrest / max(before.power.strength, 0.1))
+    error = math.hypot(error, now.overdispersion / max(before.power.strength, 0.1))
     # A feature whose power has swung by so much one way may swing as far the other.
     swing = 2 * (before.most_power - before.power.strength) / max(before.power.strength, 0.1)
     if kept < _POWER_KEPT and kept + deviations * error < 0.8 - swing / math.sqrt(now.last - now.first + 1):
@@ -236,7 +240,7 @@ def _lost_power(before: Regime, now: Summary, deviations: float = _DEVIATIONS) -
     return None
 
 
-def _kept_by_levels(before: Regime, now: Summary) -> tuple[float, float]:
+def _kept_by_levels(before: Regime, now: FeatureStats) -> tuple[float, float]:
     """The slope of the levels' relative rates on those that they had, and its standard error."""
     shared = [(*before.levels[level], *found) for level, found in now.levels.items() if level in before.levels]
     if len(shared) < 2:
@@ -254,29 +258,29 @@ def _kept_by_levels(before: Regime, now: Summary) -> tuple[float, float]:
     return share @ (effect * (rate - mean)) / variance / spread, (now.rows * variance * spread) ** -0.5
 
 
-def _decides(now: Summary) -> str | None:
+def _decides(now: FeatureStats) -> str | None:
     if now.power.strength >= _LEAK and now.power.error < 0.5:
         return f"alone has an AUC of {auc_of(now.power.strength):.3f} {{when}}, as if it were made from the label"
-    return _separates(now.power.decided) if now.power.decided >= _DECIDED_SHARE + now.unrest else None
+    return _separates(now.power.decided) if now.power.decided >= _DECIDED_SHARE + now.overdispersion else None
 
 
 def _separates(share: float) -> str:
     return f"separates the classes {{when}}: {share:.0%} of one class's rows have values that no other class has"
 
 
-def _leak(before: Regime, now: Summary) -> str | None:
+def _leak(before: Regime, now: FeatureStats) -> str | None:
     old, new = before.power, now.power
     if before.most_power is None:
         words = _decides(now)
         return f"{words}." if words and old.strength < 0.8 * _LEAK else None
     jump = new.strength - before.most_power
     # Errors grow with the power, as ever fewer pairs of rows are out of order.
-    noise = _DEVIATIONS * math.hypot(new.error, old.error, now.unrest) * math.sqrt(1 + before.most_power**2 / 4)
+    noise = _DEVIATIONS * math.hypot(new.error, old.error, now.overdispersion) * math.sqrt(1 + before.most_power**2 / 4)
     swing = before.most_power - old.strength
     if jump > max((_CATEGORY_JUMP if now.levels else _NUMBER_JUMP) * (1 + before.most_power / 4) + 2 * swing, noise):
         auc = f"{auc_of(new.strength):.3f} {{when}}, against {auc_of(max(old.strength, 0)):.3f} before"
         return f"alone has an AUC of {auc}, as if the label had leaked into it."
     for share, nearly in ((new.decided, old.nearly_decided), (new.beyond, old.nearly_beyond)):
-        if share >= max(_NEWLY_DECIDED_SHARE, 3 * nearly) + now.unrest:
+        if share >= max(_NEWLY_DECIDED_SHARE, 3 * nearly) + now.overdispersion:
             return f"{_separates(share)}."
     return None

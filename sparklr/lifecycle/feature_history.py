@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sparklr.lifecycle.feature_stats import FeatureStats, Power
 from sparklr.lifecycle.sampling import Sample
-from sparklr.lifecycle.summaries import Power, Summary
 
 Range = tuple[float, float]
 
@@ -42,37 +42,37 @@ class FeatureHistory:
     follows_time: bool = False  # it has one value a period, as a weekday has, or it changes all the time
     turnover: float = 0.0  # the share of its rows whose level came or went between the first period and the last
     new_share: float | None = None  # of the holdout's rows, those with a level that the model never saw
-    least_known: float = 0.0  # the lowest share, in any stretch, of rows with a level that the model knows
+    least_known: float = 0.0  # the lowest share, in any interval, of rows with a level that the model knows
 
 
-def regime_of(summaries: Sequence[Summary]) -> Regime:
-    if len(summaries) == 1:
-        return _alone(summaries[0])
-    rows = np.array([one.rows for one in summaries])
+def regime_of(stats: Sequence[FeatureStats]) -> Regime:
+    if len(stats) == 1:
+        return _alone(stats[0])
+    rows = np.array([one.rows for one in stats])
 
     def mean_and_most(shares: list[float]) -> Range:
         mean = float(rows @ shares / rows.sum())
         return mean, max(mean, float(np.max(shares - 2 * np.sqrt(mean * (1 - min(mean, 1)) / rows))))
 
-    powers = [one.power for one in summaries]
+    powers = [one.power for one in stats]
     precision = np.array([power.error**-2 for power in powers])
     strength, signed = (precision @ [(power.strength, power.signed) for power in powers] / precision.sum()).tolist()
     decided = np.max([(one.decided, one.nearly_decided, one.beyond, one.nearly_beyond) for one in powers], 0).tolist()
     return Regime(
-        summaries[0].first,
-        summaries[-1].last,
+        stats[0].first,
+        stats[-1].last,
         float(rows.sum()),
-        mean_and_most([one.missing for one in summaries]),
-        mean_and_most([one.top for one in summaries]),
+        mean_and_most([one.missing for one in stats]),
+        mean_and_most([one.top for one in stats]),
         Power(strength, signed, float(precision.sum() ** -0.5), *decided),
         max(strength, *(power.strength - 2 * power.error for power in powers)),
-        _scale_range(summaries),
-        _lasting_levels(summaries),
+        _scale_range(stats),
+        _lasting_levels(stats),
     )
 
 
-def _alone(one: Summary) -> Regime:
-    """This is asked for every stretch of every feature, and NumPy would make it most of a wide table's run."""
+def _alone(one: FeatureStats) -> Regime:
+    """This is asked for every interval of every feature, and NumPy would make it most of a wide table's run."""
     ranges = None
     if (scale := one.scale) is not None:
         centre, spread, size = ((value, value) for value in (scale.centre, scale.spread, scale.log_size))
@@ -81,8 +81,8 @@ def _alone(one: Summary) -> Regime:
     return Regime(one.first, one.last, one.rows, *shares, one.power, one.power.strength, ranges, one.levels)
 
 
-def _scale_range(summaries: Sequence[Summary]) -> ScaleRange | None:
-    scales = [one.scale for one in summaries if one.scale is not None]
+def _scale_range(stats: Sequence[FeatureStats]) -> ScaleRange | None:
+    scales = [one.scale for one in stats if one.scale is not None]
     if not scales:
         return None
     sized = [scale for scale in scales if scale.rows] or scales
@@ -98,20 +98,20 @@ def _scale_range(summaries: Sequence[Summary]) -> ScaleRange | None:
     )
 
 
-def _lasting_levels(summaries: Sequence[Summary]) -> dict[str, tuple[float, float]]:
+def _lasting_levels(stats: Sequence[FeatureStats]) -> dict[str, tuple[float, float]]:
     sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
-    for one in summaries:
+    for one in stats:
         for level, (share, rate) in one.levels.items():
             sums[level] += one.rows * share, one.rows * share * rate
-    total = sum(one.rows for one in summaries)
+    total = sum(one.rows for one in stats)
     return {
         level: (float(rows / total), float(hits / rows))
         for level, (rows, hits) in sums.items()
-        if level in summaries[0].levels and level in summaries[-1].levels
+        if level in stats[0].levels and level in stats[-1].levels
     }
 
 
-def following_time(sample: Sample) -> set[str]:
+def calendar_features(sample: Sample) -> set[str]:
     """The features whose value changes about once a period, and far less often than in shuffled rows."""
     # Rows of one date are shuffled, since a table that is sorted by a feature would make that seem to follow time.
     order = np.lexsort((np.random.default_rng(1).random(len(sample)), sample.rows["position"]))[-20_000:]
@@ -134,7 +134,7 @@ def _changes(values: np.ndarray) -> int:
 
 
 def turnover(first: np.ndarray, last: np.ndarray) -> float:
-    """How much less the last stretch's levels overlap with the first's than they do with their own other half."""
+    """How much less the last interval's levels overlap with the first's than they do with their own other half."""
     rng = np.random.default_rng(0)
     first, last, size = rng.permutation(first), rng.permutation(last), min(len(first), len(last) // 2)
     asked, own = last[size:], last[:size]

@@ -4,9 +4,9 @@ import numpy as np
 
 from sparklr.data.spelling import canonical
 from sparklr.lifecycle.feature_history import FeatureHistory, Regime, ScaleRange
+from sparklr.lifecycle.feature_stats import Power, d_prime
 from sparklr.lifecycle.periods import LabelCounts
 from sparklr.lifecycle.profile import NumberProfile, Profile
-from sparklr.lifecycle.summaries import Power, strength_of
 from sparklr.metrics.summary import ClassMetrics
 from sparklr.model.fitted import FittedModel
 
@@ -15,7 +15,7 @@ _SLACK = 0.4
 
 
 def feature_histories(profile: Profile, fitted: FittedModel) -> dict[str, FeatureHistory]:
-    strengths = {one.feature: float(strength_of(one.auc)) for one in fitted.result.single_features}
+    strengths = {one.feature: float(d_prime(one.auc)) for one in fitted.result.single_features}
     n_judged = min(fitted.result.rows, 4000) * min(one.rows for one in _per_class(fitted)) / fitted.result.rows
 
     def history(name: str, shares: list[float], top: float, **more: object) -> FeatureHistory:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import NormalDist, median
 
-from sparklr.lifecycle.periods import RECENT_PERIODS, Clock, Fault, LabelCounts
+from sparklr.lifecycle.periods import RECENT_PERIODS, Anomaly, Clock, LabelCounts
 
 # The odds must move by this factor, however steady the table. With no champion, less is known of its seasons.
 _FACTOR, _FACTOR_IN_SEGMENT, _FACTOR_UNAIDED = 1.7, 1.6, 2.3
@@ -14,8 +14,8 @@ _FACTOR_FOR_LONG = 5.0
 # The chance that sampling noise alone makes any one of a run's many tests significant.
 _CHANCE = 0.004
 _HISTORY, _LATELY, _AWAITING = 56, 14, 3
-# A single period may stray by so many times the table's unrest.
-_UNRESTS = 3.3
+# A single period may stray by so many times the table's overdispersion.
+_OVERDISPERSION_LIMIT = 3.3
 
 Series = dict[int, LabelCounts]
 
@@ -57,11 +57,11 @@ class Tolerance:
     """What widens a series' limits beyond its own history."""
 
     accepted: int | None = None  # the last period whose unusual rate was accepted, if any was
-    unrest: float = 0.0  # of the whole table
+    overdispersion: float = 0.0  # of the whole table
     looks_back: bool = False  # runs may begin before the window, as a small segment needs them to
 
 
-def label_rate_faults(now: Series, seen: Series, clock: Clock, tolerance: Tolerance) -> Iterator[Fault]:
+def label_rate_faults(now: Series, seen: Series, clock: Clock, tolerance: Tolerance) -> Iterator[Anomaly]:
     """``seen`` is the champion's history. Without one, the latest periods are compared with each other."""
     names = _classes(now)
     factor = _FACTOR if seen else _FACTOR_UNAIDED
@@ -69,10 +69,10 @@ def label_rate_faults(now: Series, seen: Series, clock: Clock, tolerance: Tolera
         rates, history = _rates(now, name), _rates(seen, name)
         for periods, share, usual in _outliers(rates, history, clock, factor, len(names), tolerance):
             text = f"Class {name!r} is {share:.2%} of the rows {{when}}, against the usual {usual:.2%}."
-            yield Fault("label_rate", f"{name} {share > usual}", text, periods)
+            yield Anomaly("label_rate", f"{name} {share > usual}", text, periods)
 
 
-def overall_rate_faults(now: Series, before: LabelCounts) -> Iterator[Fault]:
+def overall_rate_faults(now: Series, before: LabelCounts) -> Iterator[Anomaly]:
     """For a champion that recorded one rate for all its rows."""
     for name in _classes(now):
         rates, old = _rates(now, name), _rates({0: before}, name).get(0)
@@ -80,7 +80,7 @@ def overall_rate_faults(now: Series, before: LabelCounts) -> Iterator[Fault]:
             rate = _pooled(list(rates.values()))
             if abs(rate.log_odds - old.log_odds) > math.log(_FACTOR) and rate.deviations_from(old) > 4:
                 shares = f"{rate.hits / rate.rows:.2%} of all rows, against the champion's {before.shares[name]:.2%}"
-                yield Fault("label_rate", name, f"Class {name!r} is {shares}.")
+                yield Anomaly("label_rate", name, f"Class {name!r} is {shares}.")
 
 
 def segment_faults(
@@ -90,7 +90,7 @@ def segment_faults(
     whole_seen: Series,
     clock: Clock,
     tolerance: Tolerance,
-) -> Iterator[Fault]:
+) -> Iterator[Anomaly]:
     """A segment is read against the whole table, so that what moves every segment alike is no fault here."""
     names = _classes(whole)
     for level, series in now.items():
@@ -99,7 +99,9 @@ def segment_faults(
             found = _outliers(rates, history, clock, _FACTOR_IN_SEGMENT, len(now) * len(names), tolerance)
             for periods, share, usual in found:
                 shares = f"{share:.2%} of the rows {{when}}, against the usual {usual:.2%}"
-                yield Fault("segment", f"{level} {name}", f"In segment {level!r}, class {name!r} is {shares}.", periods)
+                yield Anomaly(
+                    "segment", f"{level} {name}", f"In segment {level!r}, class {name!r} is {shares}.", periods
+                )
 
 
 def _classes(series: Series) -> list[str]:
@@ -153,7 +155,11 @@ def _outliers(
             continue
         rate = _pooled([known[at] for at in span])
         # Good and bad days offset each other in a run, though less than independent ones would.
-        limit = max(math.log(factor), width / len(span) ** 0.2, _UNRESTS * tolerance.unrest / len(span) ** 0.35)
+        limit = max(
+            math.log(factor),
+            width / len(span) ** 0.2,
+            _OVERDISPERSION_LIMIT * tolerance.overdispersion / len(span) ** 0.35,
+        )
         limit = min(limit, math.log(_FACTOR_FOR_LONG)) if len(span) >= 7 else limit
         # A break's first days may have been too few rows to show it. They must not then become the standard.
         earlier = [one for at, one in ordinary.items() if at < span[0]]

@@ -49,7 +49,7 @@ class Log:
         return version
 
     def current_at(self, time: datetime, newest: Event) -> int | None:
-        """What the last entry in force by `time` made current: a binary search of each ordered stretch."""
+        """What the last entry in force by `time` made current: a binary search of each ordered range."""
         last = newest.position
         while last >= 0:
             first = self[last].ordered_from

@@ -80,7 +80,7 @@ class Period:
 
 
 @dataclass(frozen=True)
-class Fault:
+class Anomaly:
     """One thing that has broken. ``text`` has ``{when}`` where the periods go."""
 
     check: str
@@ -90,7 +90,7 @@ class Fault:
     spans: bool = False  # `periods` are the first and the last of a run
 
 
-def worded(faults: list[Fault], clock: Clock) -> list[str]:
+def worded(faults: list[Anomaly], clock: Clock) -> list[str]:
     """One sentence for each subject, with the figures of its latest fault and the periods of them all."""
     periods: dict[str, set[int]] = defaultdict(set)
     for fault in faults:

@@ -1,4 +1,4 @@
-"""What a model's rows were like, in counts and summaries. It is saved with each version, to hold later rows against."""
+"""What a model's rows were like, in counts and stats. It is saved with each version, to hold later rows against."""
 
 from dataclasses import dataclass, field
 
@@ -60,7 +60,7 @@ class Profile:
 def profile_of(sample: Sample, schema: dict[str, str]) -> Profile:
     numbers, levels = {}, {}
     # Deciles are those of the table, so rows that a rare class was given beyond its share are left out.
-    plain = np.random.default_rng(0).random(len(sample)) * sample.rows["boost"] < 1
+    plain = np.random.default_rng(0).random(len(sample)) * sample.rows["oversampling"] < 1
     for name, values in zip(sample.names, sample.numbers, strict=True):
         edges = _edges(values[plain])
         numbers[name] = NumberProfile(edges, number_shares(values, sample.weight, edges).tolist())

@@ -1,4 +1,4 @@
-"""A sample of the rows, so that judging the features costs the same on any table. It is never saved."""
+"""A weighted sample of the rows, so that checking the features costs the same on any table. It is never saved."""
 
 from dataclasses import dataclass, field
 
@@ -13,8 +13,10 @@ from sparklr.data.hashing import hash_text
 from sparklr.data.spec import Hashed, ModelSpec, Vector
 from sparklr.data.statistics import Levels, Statistics
 from sparklr.data.vectors import Vectors
+from sparklr.model.fitted import FittedModel
+from sparklr.terms.base import CategoryTerms, VectorTerms
 
-# So many leading positions of a vector are followed one by one.
+# This many leading positions of a vector are each checked as a number.
 _POSITIONS = 100
 _MOST_ROWS, _FEWEST_ROWS, _BYTES = 20_000, 500, 16 << 20
 
@@ -26,14 +28,14 @@ ROW = np.dtype(
         ("position", float),
         ("label", np.int32),
         ("held_out", bool),
-        ("boost", float),  # how many times more often than other rows those like it were sampled
+        ("oversampling", float),  # the row's sampling rate, relative to the lowest rate
     ]
 )
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Raw columns. A vector is followed by its norm, its first values, and one position that each row uses."""
+    """Sampled raw columns. A vector is represented by its norm, its first values, and a random non-zero position."""
 
     rows: np.ndarray = field(default_factory=lambda: np.zeros(0, ROW))
     names: tuple[str, ...] = ()
@@ -45,17 +47,18 @@ class Sample:
 
     @property
     def weight(self) -> np.ndarray:
-        """Weights under which the sample stands for the table."""
-        return self.rows["weight"] / self.rows["boost"]
+        """Inverse-probability weights, under which the sample represents the table."""
+        return self.rows["weight"] / self.rows["oversampling"]
 
     @property
     def effective_rows(self) -> float:
-        return float(self.weight.sum() ** 2 / ((self.rows["variance"] / self.rows["boost"] ** 2).sum() or 1))
+        """Kish's effective sample size, (Σw)² / Σw²."""
+        return float(self.weight.sum() ** 2 / ((self.rows["variance"] / self.rows["oversampling"] ** 2).sum() or 1))
 
     def levels(self, name: str) -> Levels:
-        found = Levels.of(self.categories[name], self.weight)
-        used = np.flatnonzero(found.rows)
-        return Levels(found.values.take(used), found.rows[used], found.weight[used])
+        levels = Levels.of(self.categories[name], self.weight)
+        used = np.flatnonzero(levels.rows)
+        return Levels(levels.values.take(used), levels.rows[used], levels.weight[used])
 
     def take(self, rows: np.ndarray) -> "Sample":
         categories = {name: Coded(coded.codes[rows], coded.levels) for name, coded in self.categories.items()}
@@ -69,17 +72,17 @@ class Sample:
             np.concatenate([piece.rows for piece in pieces]),
             pieces[0].names,
             np.hstack([piece.numbers for piece in pieces]),
-            {name: _joined([piece.categories[name] for piece in pieces]) for name in pieces[0].categories},
+            {name: _concatenate([piece.categories[name] for piece in pieces]) for name in pieces[0].categories},
         )
 
 
-def cases_of(block: Block, sampling_weights: bool) -> np.ndarray | None:
-    """How many observations each row stands for, if not one. Its weight is shared among them."""
+def frequencies(block: Block, sampling_weights: bool) -> np.ndarray | None:
+    """Return the number of observations that each row stands for, or None if that is always one."""
     return block.trials if sampling_weights else block.sample_weight
 
 
-def wanted_rows(statistics: Statistics, spec: ModelSpec) -> float:
-    """How many rows to sample from the training rows, and again from the holdout."""
+def sample_size(statistics: Statistics, spec: ModelSpec) -> float:
+    """Return the number of training rows to sample. The same number is drawn from the holdout."""
     row_counts = statistics.row_counts
     row_bytes = statistics.size / (row_counts.rows + row_counts.holdout_rows) + 8 * _POSITIONS * len(spec.vectors)
     return float(np.clip(_BYTES / row_bytes, _FEWEST_ROWS, _MOST_ROWS))
@@ -111,10 +114,25 @@ def sample_of(block: Block, spec: ModelSpec, chosen: np.ndarray, rows: np.ndarra
 
 
 def position_names(feature: Vector | Hashed) -> list[str]:
-    """The categories that stand for a vector's positions. Buckets of other bits mean something else."""
+    """Name the categories that represent a vector's positions. Buckets are comparable only at equal ``bits``."""
     if isinstance(feature, Hashed):
         return [f"{column} (hashed to {feature.bits} bits)" for column in feature.columns]
     return [f"{feature.name} (positions)"]
+
+
+def known_levels(fitted: FittedModel) -> dict[str, pa.Array]:
+    """Return the levels that the model has a coefficient for, in each category of a sample."""
+    encoder = fitted.scorer.encoder
+    known = {terms.feature.name: pa.array([*terms.levels, MISSING]) for _, terms in encoder.placed(CategoryTerms)}
+    for _, vector in encoder.placed(VectorTerms):
+        positions = pa.concat_arrays([pa.array(vector.positions()).cast(pa.string()), pa.array([MISSING])])
+        known |= dict.fromkeys(position_names(vector.feature), positions)
+    return known
+
+
+def is_known(levels: pa.Array, known: pa.Array) -> np.ndarray:
+    """Arrow hashes the set that it searches, so a million buckets are first cut down to those among ``levels``."""
+    return pc.is_in(levels, known.filter(pc.is_in(known, levels))).to_numpy(zero_copy_only=False)
 
 
 def _rows_of(vectors: Vectors, chosen: np.ndarray) -> csr_array:
@@ -125,25 +143,25 @@ def _rows_of(vectors: Vectors, chosen: np.ndarray) -> csr_array:
 def _buckets(feature: Hashed, matrix: csr_array) -> dict[str, Coded]:
     """Each row of a hashed block lists one bucket per column, in the order of the columns."""
     by_column = matrix.indices.reshape(-1, len(feature.columns)).T
-    found = {}
+    categories = {}
     for column, name, buckets in zip(feature.columns, position_names(feature), by_column, strict=True):
         of_nulls = int(hash_text(pa.array([MISSING]), column)[0]) % (1 << feature.bits)
-        found[name] = _named(buckets, buckets == of_nulls)
-    return found
+        categories[name] = _as_category(buckets, buckets == of_nulls)
+    return categories
 
 
 def _one_position(matrix: csr_array, seed: int) -> Coded:
     lengths = np.diff(matrix.indptr)
     entry = matrix.indptr[:-1] + (np.random.default_rng([seed, 1]).random(len(lengths)) * lengths).astype(int)
-    return _named(np.append(matrix.indices, 0)[entry], lengths == 0)
+    return _as_category(np.append(matrix.indices, 0)[entry], lengths == 0)
 
 
-def _named(positions: np.ndarray, missing: np.ndarray) -> Coded:
+def _as_category(positions: np.ndarray, missing: np.ndarray) -> Coded:
     used, codes = np.unique(np.where(missing, -1, positions), return_inverse=True)
     return Coded(codes, pa.array(used, mask=used < 0).cast(pa.string()).fill_null(MISSING))
 
 
-def _joined(pieces: list[Coded]) -> Coded:
+def _concatenate(pieces: list[Coded]) -> Coded:
     merged = pc.dictionary_encode(pa.concat_arrays([piece.levels for piece in pieces]))
     starts = np.cumsum([0, *(len(piece.levels) for piece in pieces)])
     codes = np.concatenate([piece.codes + start for piece, start in zip(pieces, starts, strict=False)])

@@ -7,8 +7,8 @@ from operator import add
 
 import numpy as np
 
-from sparklr.lifecycle.comparison import Paired
-from sparklr.lifecycle.periods import Fault
+from sparklr.lifecycle.comparison import PairedSums
+from sparklr.lifecycle.periods import Anomaly
 from sparklr.model.result import Label
 
 _WORSE, _ODDS_FACTOR, _DEVIATIONS = 0.05, 1.5, 4.0
@@ -30,7 +30,7 @@ class SegmentScores:
     champion_log_loss: float
 
 
-def segment_scores(segments: dict[str, Paired]) -> list[SegmentScores]:
+def segment_scores(segments: dict[str, PairedSums]) -> list[SegmentScores]:
     """The largest segments first."""
     return [
         SegmentScores(
@@ -41,8 +41,8 @@ def segment_scores(segments: dict[str, Paired]) -> list[SegmentScores]:
 
 
 def harmed_segments(
-    segments: dict[str, Paired], classes: Sequence[Label], has_history: bool, unrest: float
-) -> Iterator[Fault]:
+    segments: dict[str, PairedSums], classes: Sequence[Label], has_history: bool, overdispersion: float
+) -> Iterator[Anomaly]:
     """With no history of the segments' rates, the champion's forecasts stand in for it."""
     if not segments:
         return
@@ -50,17 +50,17 @@ def harmed_segments(
     for level, one in segments.items():
         new, old = one.loss / one.weight
         if (
-            new > max(old * (1 + _WORSE + unrest / 5), old + _NEGLIGIBLE)
-            and one.deviations > _DEVIATIONS
+            new > max(old * (1 + _WORSE + overdispersion / 5), old + _NEGLIGIBLE)
+            and one.z_score > _DEVIATIONS
             and one.weight**2 >= 30 * one.variance
         ):
             text = f"In segment {level!r}, its log-loss is {new:.4f} against the champion's {old:.4f}."
-            yield Fault("segment", f"{level} loss", text)
+            yield Anomaly("segment", f"{level} loss", text)
         observed, challenger, champion = _log_odds(one) - whole
         rate, forecasts = one.observed / one.weight, one.forecast / one.weight
         errors = np.sqrt(forecasts * (1 - forecasts).clip(0) * one.variance + 1) / one.weight
         beyond_luck = np.abs(rate - forecasts) > _DEVIATIONS * errors
-        limit = np.log(_ODDS_FACTOR) + unrest
+        limit = np.log(_ODDS_FACTOR) + overdispersion
         faulty = beyond_luck[0] & (np.abs(challenger - observed) > np.abs(champion - observed) + limit)
         if not has_history:
             faulty |= beyond_luck[1] & (np.minimum(np.abs(challenger - champion), np.abs(observed - champion)) > limit)
@@ -69,10 +69,10 @@ def harmed_segments(
                 f"In segment {level!r}, it forecasts class {classes[at]!r} for {forecasts[0, at]:.1%} of the rows, "
                 f"the champion for {forecasts[1, at]:.1%}, and it is {rate[at]:.1%}."
             )
-            yield Fault("segment", f"{level} forecast", text)
+            yield Anomaly("segment", f"{level} forecast", text)
 
 
-def _log_odds(sums: Paired) -> np.ndarray:
+def _log_odds(sums: PairedSums) -> np.ndarray:
     """Per class: of the outcomes, then of each model's mean forecast."""
     half_a_row = sums.variance / sums.weight / 2
     totals = np.vstack([sums.observed, sums.forecast])

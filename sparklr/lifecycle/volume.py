@@ -7,7 +7,7 @@ from statistics import median
 
 import numpy as np
 
-from sparklr.lifecycle.periods import DAY, RECENT_PERIODS, Clock, Fault, Period
+from sparklr.lifecycle.periods import DAY, RECENT_PERIODS, Anomaly, Clock, Period
 
 # A holiday or a storm can halve a day, and a campaign can add half to one.
 _FEWEST, _MOST = 0.25, 1.75
@@ -32,7 +32,7 @@ def idle_shares(positions: np.ndarray, clock: Clock) -> dict[int, float]:
 
 def volume_faults(
     now: dict[int, Period], seen: dict[int, Period], clock: Clock, idle: dict[int, float]
-) -> Iterator[Fault]:
+) -> Iterator[Anomaly]:
     """``seen`` is the champion's history. Without one, the latest periods are compared with each other."""
     now = _from_first_load(now, seen)
     judged = [at for at in now if at >= min(seen)] if seen else list(now)[-RECENT_PERIODS:]
@@ -68,7 +68,7 @@ def volume_faults(
             usual = min(expected) if kind != "too many" else median(expected)
             amount = f"{rows:,.0f} rows, {rows / max(usual, 1):.1%} of the" if rows else "no rows, against the"
             pause = f", and none at times that usually bring {idle[at]:.0%} of them" if cut_short else ""
-            yield Fault("volume", kind, f"The table has {amount} usual {usual:,.0f}, {{when}}{pause}.", (at,))
+            yield Anomaly("volume", kind, f"The table has {amount} usual {usual:,.0f}, {{when}}{pause}.", (at,))
         elif covered >= _WHOLE:
             # Sound periods join the history, so that growth since the champion is followed.
             known[at] = rows
@@ -146,7 +146,7 @@ def _cadence(rows: dict[int, float]) -> float:
 
 def _skipped_loads(
     now: dict[int, Period], seen: dict[int, Period], judged: list[int], cadence: float
-) -> Iterator[Fault]:
+) -> Iterator[Anomaly]:
     loads = [at for at, period in now.items() if period.rows]
     gaps = np.diff(sorted({*loads, *(at for at, period in seen.items() if period.rows)}))
     # Months differ in length. A table with no rhythm, or a few rows a week, cannot be said to skip a load.
@@ -159,10 +159,10 @@ def _skipped_loads(
         accepted |= int(np.sum(gaps == end - start)) >= max(3, 0.1 * len(gaps))
         if end - start > 1.5 * cadence and not accepted and (not seen or end >= judged[0]):
             text = f"The table has no rows {{when}}, though it is loaded every {cadence:.0f} periods."
-            yield Fault("volume", "skipped", text, tuple(between))
+            yield Anomaly("volume", "skipped", text, tuple(between))
 
 
-def _repeated_rows(now: dict[int, Period], seen: dict[int, Period], judged: list[int]) -> Iterator[Fault]:
+def _repeated_rows(now: dict[int, Period], seen: dict[int, Period], judged: list[int]) -> Iterator[Anomaly]:
     history = seen or now
     for name in next(iter(now.values())).repeats if now else ():
         shares = {at: _single_share(period, name) for at, period in history.items()}
@@ -176,7 +176,7 @@ def _repeated_rows(now: dict[int, Period], seen: dict[int, Period], judged: list
             noise = _DEVIATIONS * math.sqrt(usual * (1 - usual) / now[at].repeats[name][0])
             if usual > 0.3 and (share < 0.7 * usual**3 - noise or share == 0 < usual - 2 * noise):
                 repeated = f"{1 - share:.0%} of the distinct rows of class {name!r} occur more than once"
-                yield Fault("volume", "repeats", f"{repeated} {{when}}, against {1 - usual:.0%} before.", (at,))
+                yield Anomaly("volume", "repeats", f"{repeated} {{when}}, against {1 - usual:.0%} before.", (at,))
 
 
 def _single_share(period: Period, name: str) -> float | None:

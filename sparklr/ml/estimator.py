@@ -8,11 +8,11 @@ from pyspark.ml.util import MLReadable, MLWritable
 from pyspark.sql import DataFrame
 
 from sparklr.errors import suggestion
+from sparklr.ml.coefficients import MLlibFit
 from sparklr.ml.grid import fit_grid
 from sparklr.ml.model import LogisticRegressionModel
 from sparklr.ml.params import EstimatorParams
 from sparklr.ml.persistence import Reader, Writer
-from sparklr.ml.trained import Trained
 
 
 class LogisticRegression(EstimatorParams, ProbabilisticClassifier, MLWritable, MLReadable):
@@ -39,13 +39,13 @@ class LogisticRegression(EstimatorParams, ProbabilisticClassifier, MLWritable, M
     def fitMultiple(
         self, dataset: DataFrame, paramMaps: Sequence[dict]
     ) -> Iterator[tuple[int, LogisticRegressionModel]]:
-        """Reads the data once for the whole grid.
+        """Reads the data once for the with_table grid.
 
         Every model is fitted before this returns. So nothing stays on the executors if the iterator is
         abandoned, and any number of threads can draw from it.
         """
         grid = [self.copy(params) for params in paramMaps]
-        models = [one._model(trained, dataset) for one, trained in zip(grid, fit_grid(dataset, grid), strict=True)]
+        models = [one._model(mllib_fit, dataset) for one, mllib_fit in zip(grid, fit_grid(dataset, grid), strict=True)]
         return iter(list(enumerate(models)))
 
     def write(self) -> Writer:
@@ -58,8 +58,8 @@ class LogisticRegression(EstimatorParams, ProbabilisticClassifier, MLWritable, M
     def _fit(self, dataset: DataFrame) -> LogisticRegressionModel:
         return self._model(fit_grid(dataset, [self])[0], dataset)
 
-    def _model(self, trained: Trained, dataset: DataFrame) -> LogisticRegressionModel:
+    def _model(self, mllib_fit: MLlibFit, dataset: DataFrame) -> LogisticRegressionModel:
         # Sharing the uid lets a param map that was written for the estimator apply to the model too.
-        model = self._copyValues(LogisticRegressionModel(trained)._resetUid(self.uid))
+        model = self._copyValues(LogisticRegressionModel(mllib_fit)._resetUid(self.uid))
         model._summarise_training(dataset)
         return model

@@ -9,10 +9,10 @@ from pyspark.sql import DataFrame
 
 from sparklr.glm.fit import checkpoints_for, fit_dataset
 from sparklr.ml import translation
+from sparklr.ml.coefficients import MLlibFit
 from sparklr.ml.columns import declared_classes, features_field, numeric_field, selection_of
 from sparklr.ml.decision import check_thresholds
 from sparklr.ml.params import EstimatorParams
-from sparklr.ml.trained import Trained
 from sparklr.model.scorer import Scorer
 from sparklr.settings.training import FitSettings
 from sparklr.solvers.run import Stop
@@ -22,7 +22,7 @@ from sparklr.workflows.data.loading import Dataset, load
 log = logging.getLogger(__name__)
 
 
-def fit_grid(dataset: DataFrame, grid: Sequence[EstimatorParams]) -> list[Trained]:
+def fit_grid(dataset: DataFrame, grid: Sequence[EstimatorParams]) -> list[MLlibFit]:
     selection = selection_of(dataset)
     groups: dict[tuple[str, str, str | None], list[int]] = defaultdict(list)
     for index, params in enumerate(grid):
@@ -34,30 +34,30 @@ def fit_grid(dataset: DataFrame, grid: Sequence[EstimatorParams]) -> list[Traine
             numeric_field(selection, params.getLabelCol(), "label").name,
             weight and numeric_field(selection, weight, "weight").name,
         ].append(index)
-    found = {}
+    fits = {}
     for (features, label, weight), indices in groups.items():
         reading = {"features": (features,), "label": label, "weight": weight, "missing": "error"}
         with load(dataset, FitSettings.of(reading)) as training_set:
-            path = _Path(
+            path = _RegularisationPath(
                 training_set, reading, translation.count_classes(training_set, declared_classes(selection.field(label)))
             )
             for index in sorted(indices, key=lambda index: -grid[index].getRegParam()):
-                found[index] = path.fit(grid[index])
-    return [found[index] for index in range(len(grid))]
+                fits[index] = path.fit(grid[index])
+    return [fits[index] for index in range(len(grid))]
 
 
-class _Path:
-    """Fits on the same rows. Each starts from the last one that differed only in its penalty."""
+class _RegularisationPath:
+    """A series of fits on the same rows. Each is warm-started from the last that differed only in its penalty."""
 
     def __init__(self, training_set: Dataset, reading: dict[str, Any], n_classes: int) -> None:
         self._loaded, self._reading, self._n_classes = training_set, reading, n_classes
         self._starts: dict[str, Scorer] = {}
 
-    def fit(self, params: EstimatorParams) -> Trained:
+    def fit(self, params: EstimatorParams) -> MLlibFit:
         n_classes = self._n_classes
         multinomial = translation.is_multinomial(params, n_classes)
         check_thresholds(params, n_classes)
-        training_set = translation.as_mllib_sees(self._loaded, params, n_classes)
+        training_set = translation.with_mllib_conventions(self._loaded, params, n_classes)
         settings = translation.settings_for(params, training_set, self._reading, multinomial)
         key = repr(settings.model_copy(update={"reg": None, "l1_ratio": 0}))
         start = translation.initial_scorer(params, training_set, n_classes, multinomial) or self._starts.get(key)
@@ -75,4 +75,4 @@ class _Path:
             self._starts[key] = fitted.scorer
         if settings.std_errors != "none" and result.std_errors_withheld:
             log.warning("There are no standard errors. %s", result.std_errors_withheld)
-        return Trained.slim(fitted, n_classes, training_set.stats.deviation)
+        return MLlibFit.without_table(fitted, n_classes, training_set.stats.deviation)

@@ -13,21 +13,21 @@ from pyspark.sql import DataFrame
 from sparklr.api import Model
 from sparklr.errors import InputError
 from sparklr.ml import summary as summaries
+from sparklr.ml.coefficients import MLlibFit
 from sparklr.ml.columns import features_field, numeric_field, selection_of
 from sparklr.ml.decision import Decision
 from sparklr.ml.params import SharedParams
 from sparklr.ml.persistence import Reader, Writer
 from sparklr.ml.scoring import Scoring, mllib_scorer, score_in_sql
-from sparklr.ml.trained import Trained
 from sparklr.spark.session import is_connect
 
 
 class LogisticRegressionModel(SharedParams, ProbabilisticClassificationModel, MLWritable, MLReadable):
     """What ``LogisticRegression.fit`` returns."""
 
-    def __init__(self, trained: Trained) -> None:
+    def __init__(self, mllib_fit: MLlibFit) -> None:
         super().__init__()
-        self._trained = trained
+        self._mllib_fit = mllib_fit
         self._summary: summaries.LogisticRegressionTrainingSummary | None = None
         self._in_jvm: tuple[object, Any] = (None, None)
 
@@ -36,43 +36,43 @@ class LogisticRegressionModel(SharedParams, ProbabilisticClassificationModel, ML
 
     @property
     def numClasses(self) -> int:
-        return self._trained.n_classes
+        return self._mllib_fit.n_classes
 
     @property
     def numFeatures(self) -> int:
-        return self._trained.n_features
+        return self._mllib_fit.n_features
 
     @property
     def coefficientMatrix(self) -> DenseMatrix:
-        matrix = self._trained.matrix
+        matrix = self._mllib_fit.matrix
         return DenseMatrix(len(matrix), self.numFeatures, matrix.flatten(), True)
 
     @property
     def interceptVector(self) -> DenseVector:
-        return DenseVector(self._trained.intercepts.copy())
+        return DenseVector(self._mllib_fit.intercepts.copy())
 
     @property
     def coefficients(self) -> DenseVector:
         self._require_binomial("coefficientMatrix")
-        return DenseVector(self._trained.matrix[0].copy())
+        return DenseVector(self._mllib_fit.matrix[0].copy())
 
     @property
     def intercept(self) -> float:
         self._require_binomial("interceptVector")
-        return float(self._trained.intercepts[0])
+        return float(self._mllib_fit.intercepts[0])
 
     @property
     def converged(self) -> bool:
-        return self._trained.fitted.result.converged
+        return self._mllib_fit.fitted.result.converged
 
     @property
     def coefficientTable(self) -> pa.Table:
         """As ``sparklr.Model.coefficients``, with standard errors if ``stdErrors`` asked for them."""
-        return self._trained.whole().coefficients
+        return self._mllib_fit.with_table().coefficients
 
     def toSparklr(self) -> Model:
         """The same model as a ``sparklr.Model``, which can be exported, and scores without Spark."""
-        decision, fitted = self._decision(), self._trained.whole()
+        decision, fitted = self._decision(), self._mllib_fit.with_table()
         threshold = decision.threshold
         if decision.thresholds is not None and len(set(decision.thresholds)) > 1:
             if self.numClasses > 2:
@@ -85,14 +85,14 @@ class LogisticRegressionModel(SharedParams, ProbabilisticClassificationModel, ML
         if len(vector) != self.numFeatures:
             raise InputError(f"The vector has {len(vector):,} values, but the model has {self.numFeatures:,}.")
         positions = vector.indices if isinstance(vector, SparseVector) else slice(None)
-        return DenseVector(self._trained.raw(positions, vector.values))
+        return DenseVector(self._mllib_fit.raw(positions, vector.values))
 
     def predictProbability(self, value: Vector) -> DenseVector:
-        return DenseVector(self._trained.probability(self.predictRaw(value).values))
+        return DenseVector(self._mllib_fit.probability(self.predictRaw(value).values))
 
     def predict(self, value: Vector) -> float:
         raw = self.predictRaw(value).values
-        return self._decision().predict(raw, self._trained.probability(raw))
+        return self._decision().predict(raw, self._mllib_fit.probability(raw))
 
     @property
     def hasSummary(self) -> bool:
@@ -113,7 +113,7 @@ class LogisticRegressionModel(SharedParams, ProbabilisticClassificationModel, ML
         return summaries.LogisticRegressionSummary(self._with_every_output(), dataset)
 
     def write(self) -> Writer:
-        return Writer(self, "LogisticRegressionModel", self._trained)
+        return Writer(self, "LogisticRegressionModel", self._mllib_fit)
 
     @classmethod
     def read(cls) -> Reader:
@@ -127,11 +127,11 @@ class LogisticRegressionModel(SharedParams, ProbabilisticClassificationModel, ML
             raise InputError(f"Column {taken[0]!r} already exists. Drop it, or give the output another name.")
         # MLlib's scorer takes dots and backticks in a name for syntax.
         if is_connect(spark) or {".", "`"} & set("".join([scoring.features, *outputs])):
-            return score_in_sql(dataset, self._trained, scoring)
+            return score_in_sql(dataset, self._mllib_fit, scoring)
         # A query holds on to the JVM's model, so other params get a new one rather than change that.
         key, (held, scorer) = (spark.sparkContext, scoring), self._in_jvm
         if held != key:
-            scorer = mllib_scorer(spark, self._trained, scoring)
+            scorer = mllib_scorer(spark, self._mllib_fit, scoring)
             self._in_jvm = key, scorer
         return scorer.transform(dataset)
 
@@ -146,8 +146,8 @@ class LogisticRegressionModel(SharedParams, ProbabilisticClassificationModel, ML
         return self.copy({self.getParam(name): f"{name.removesuffix('Col')}_{self.uid}" for name in names})
 
     def _decision(self) -> Decision:
-        return Decision.of(self, self.numClasses, self._trained.multinomial)
+        return Decision.of(self, self.numClasses, self._mllib_fit.multinomial)
 
     def _require_binomial(self, instead: str) -> None:
-        if self._trained.multinomial:
+        if self._mllib_fit.multinomial:
             raise InputError(f"A multinomial model has a row for each class. Use {instead}.")

@@ -17,7 +17,7 @@ from pyspark.ml.util import MLReader, MLWriter
 from pyspark.sql import SparkSession
 
 from sparklr.errors import InputError
-from sparklr.ml.trained import Trained
+from sparklr.ml.coefficients import MLlibFit
 from sparklr.model.file import decode, encode
 from sparklr.spark.failures import first_sentences
 from sparklr.storage.location import redact
@@ -28,15 +28,15 @@ _PIECES = "piece int, content binary"
 
 
 class Writer(MLWriter):
-    def __init__(self, instance: Params, class_name: str, trained: Trained | None = None) -> None:
+    def __init__(self, instance: Params, class_name: str, mllib_fit: MLlibFit | None = None) -> None:
         super().__init__()
-        self._instance, self._class_name, self._trained = instance, class_name, trained
+        self._instance, self._class_name, self._mllib_fit = instance, class_name, mllib_fit
 
     def save(self, path: str | os.PathLike[str]) -> None:
         spark, folder = _session(self), os.fspath(path)
         # All is serialised before anything is deleted.
         metadata = json.dumps(self._metadata(spark))
-        content = b"" if self._trained is None else encode(self._trained.whole()).to_pybytes()
+        content = b"" if self._mllib_fit is None else encode(self._mllib_fit.with_table()).to_pybytes()
         _claim(spark, folder, self.shouldOverwrite)
         if content:
             pieces = [bytearray(content[start : start + _PIECE]) for start in range(0, len(content), _PIECE)]
@@ -54,7 +54,7 @@ class Writer(MLWriter):
             "uid": instance.uid,
             "paramMap": _to_json(instance._paramMap),
             "defaultParamMap": _to_json(instance._defaultParamMap),
-        } | ({} if self._trained is None else {"numClasses": self._trained.n_classes})
+        } | ({} if self._mllib_fit is None else {"numClasses": self._mllib_fit.n_classes})
 
 
 class Reader(MLReader):
@@ -66,7 +66,7 @@ class Reader(MLReader):
         spark, folder = _session(self), os.fspath(path)
         try:
             metadata = self._metadata(spark, folder)
-            parts = [_trained(spark, folder, metadata["numClasses"])] if "numClasses" in metadata else []
+            parts = [_read_fit(spark, folder, metadata["numClasses"])] if "numClasses" in metadata else []
         except AnalysisException as error:
             raise InputError(f"Cannot load {redact(folder)}: {first_sentences(str(error))}") from None
         instance = self._kind(*parts)._resetUid(metadata["uid"])
@@ -102,9 +102,9 @@ def _claim(spark: SparkSession, folder: str, overwrite: bool) -> None:
         raise InputError(f"{redact(folder)} already exists. Use write().overwrite().save(path).") from None
 
 
-def _trained(spark: SparkSession, folder: str, n_classes: int) -> Trained:
+def _read_fit(spark: SparkSession, folder: str, n_classes: int) -> MLlibFit:
     pieces = sorted(spark.read.schema(_PIECES).parquet(f"{folder}/data").collect())
-    return Trained(decode(b"".join(content for _, content in pieces), redact(folder)), n_classes)
+    return MLlibFit(decode(b"".join(content for _, content in pieces), redact(folder)), n_classes)
 
 
 def _to_json(values: dict[Param, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from sparklr.metrics.ranking import ScoreCurve
-from sparklr.ml.tallies import Confusion, confusion_of, curve_of
+from sparklr.ml.evaluation import Confusion, confusion_of, curve_of
 
 if TYPE_CHECKING:
     from sparklr.ml.model import LogisticRegressionModel
@@ -43,16 +43,16 @@ class LogisticRegressionSummary:
 
     @property
     def falsePositiveRateByLabel(self) -> list[float]:
-        found = self._confusion
-        return _share(found.predicted - found.hits, found.actual.sum() - found.actual).tolist()
+        counts = self._confusion
+        return _share(counts.predicted - counts.hits, counts.actual.sum() - counts.actual).tolist()
 
     @property
     def precisionByLabel(self) -> list[float]:
         return _share(self._confusion.hits, self._confusion.predicted).tolist()
 
     def fMeasureByLabel(self, beta: float = 1.0) -> list[float]:
-        found = self._confusion
-        return _share((1 + beta**2) * found.hits, beta**2 * found.actual + found.predicted).tolist()
+        counts = self._confusion
+        return _share((1 + beta**2) * counts.hits, beta**2 * counts.actual + counts.predicted).tolist()
 
     @property
     def accuracy(self) -> float:
@@ -78,11 +78,11 @@ class LogisticRegressionSummary:
 class LogisticRegressionTrainingSummary(LogisticRegressionSummary):
     @property
     def objectiveHistory(self) -> list[float]:
-        return [point.objective for point in self._model._trained.fitted.result.history]
+        return [point.objective for point in self._model._mllib_fit.fitted.result.history]
 
     @property
     def totalIterations(self) -> int:
-        return self._model._trained.fitted.result.iterations
+        return self._model._mllib_fit.fitted.result.iterations
 
     @property
     def converged(self) -> bool:
@@ -96,7 +96,7 @@ class BinaryLogisticRegressionSummary(LogisticRegressionSummary):
 
     @cached_property
     def _curve(self) -> ScoreCurve:
-        return curve_of(self.predictions, self._model, self._model._trained.multinomial)
+        return curve_of(self.predictions, self._model, self._model._mllib_fit.multinomial)
 
     @property
     def areaUnderROC(self) -> float:

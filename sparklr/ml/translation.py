@@ -9,8 +9,8 @@ import pyarrow as pa
 from sparklr.data.classes import Classes
 from sparklr.data.statistics import MAX_CLASSES, Levels
 from sparklr.errors import InputError, listing
+from sparklr.ml.coefficients import vector_terms
 from sparklr.ml.params import EstimatorParams
-from sparklr.ml.trained import vector_terms
 from sparklr.model.fitted import FittedModel
 from sparklr.model.scorer import Scorer
 from sparklr.model.table import coefficient_table
@@ -26,7 +26,7 @@ _BOUNDS = [f"{side}BoundsOn{part}" for part in ("Coefficients", "Intercepts") fo
 
 
 def count_classes(training_set: Dataset, declared: int | None) -> int:
-    """Labels are indices, so a class counts even if no row has it."""
+    """Count the classes as MLlib does: labels are indices, so a class counts even if no row has it."""
     label, values = training_set.spec.label, [float(value) for value in training_set.classes.values]
     if unlabelled := training_set.statistics.row_counts.dropped.get("no label"):
         raise InputError(f"The label {label!r} is null or NaN in {unlabelled:,} rows. Filter them out.")
@@ -53,7 +53,7 @@ def is_multinomial(params: EstimatorParams, n_classes: int) -> bool:
     return family == "multinomial" or n_classes > 2
 
 
-def as_mllib_sees(training_set: Dataset, params: EstimatorParams, n_classes: int) -> Dataset:
+def with_mllib_conventions(training_set: Dataset, params: EstimatorParams, n_classes: int) -> Dataset:
     # MLlib's deviations take every weight for a sampling weight.
     correction = bessel_correction(training_set.class_totals.sum(), training_set.statistics.weights.trial_squares)
     training_set = replace(
@@ -88,7 +88,7 @@ def _with_every_class(training_set: Dataset, n_classes: int) -> Dataset:
 
 
 def solver_values(params: EstimatorParams) -> dict[str, Any]:
-    """The settings that can be told without seeing the data."""
+    """Return the settings that do not depend on the data."""
     solver, tol = params.getSolver().lower(), params.getTol()
     return {
         "solver": solver,
@@ -114,7 +114,7 @@ def _bounds(params: EstimatorParams, training_set: Dataset, multinomial: bool) -
     if all(params._value(name) is None for name in _BOUNDS):
         return None
     terms, n_rows = vector_terms(training_set.encoder), len(training_set.classes) if multinomial else 1
-    lower, upper = (_side(params, side, n_rows, terms.width) for side in ("lower", "upper"))
+    lower, upper = (_bound_matrix(params, side, n_rows, terms.width) for side in ("lower", "upper"))
     if not (lower <= upper).all():
         raise InputError("A lower bound is above its upper bound, or is NaN.")
     finite = (np.isfinite(lower) | np.isfinite(upper)).any(axis=0)
@@ -131,8 +131,8 @@ def _bounds(params: EstimatorParams, training_set: Dataset, multinomial: bool) -
     return bounds
 
 
-def _side(params: EstimatorParams, side: str, n_rows: int, width: int) -> np.ndarray:
-    """The lower or the upper bounds, with the intercepts' as a last column."""
+def _bound_matrix(params: EstimatorParams, side: str, n_rows: int, width: int) -> np.ndarray:
+    """Return the lower or the upper bounds, with those of the intercepts as the last column."""
     limits = np.full((n_rows, width + 1), -np.inf if side == "lower" else np.inf)
     for name, part in ((f"{side}BoundsOnCoefficients", limits[:, :-1]), (f"{side}BoundsOnIntercepts", limits[:, -1])):
         if params._value(name) is not None:

@@ -28,9 +28,9 @@ from sparklr.spark.session import session_for
 from sparklr.storage.location import locate, redact
 from sparklr.workflows.data.holdout import as_moment
 from sparklr.workflows.data.loading import Dataset, load
-from sparklr.workflows.judging import Challenger, Champion, open_champion
 from sparklr.workflows.models import REPORT_FILE, render_report
-from sparklr.workflows.verdict import sections
+from sparklr.workflows.retrain_report import sections
+from sparklr.workflows.validation import Challenger, Champion, open_champion
 
 log = logging.getLogger(__name__)
 

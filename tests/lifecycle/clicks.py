@@ -18,7 +18,7 @@ from sparklr.model.fitted import ReadSpec
 from sparklr.settings.retraining import RetrainSettings
 from sparklr.workflows.data.holdout import choose_split
 from sparklr.workflows.data.loading import prepare, surveyed
-from sparklr.workflows.judging import Challenger, Champion
+from sparklr.workflows.validation import Challenger, Champion
 from tests.local import Partitions
 
 START = pd.Timestamp("2024-01-01", tz="UTC")  # a Monday

@@ -86,7 +86,7 @@ def test_history_and_rollback_do_not_import_spark(site):
 
 def test_the_kernels_need_only_what_executors_have():
     code = (
-        "import sys, sparklr.lifecycle.comparison, sparklr.lifecycle.observation;"
+        "import sys, sparklr.lifecycle.comparison, sparklr.lifecycle.scan;"
         "assert not {'pydantic', 'pandas', 'pyspark'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

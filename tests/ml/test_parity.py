@@ -64,7 +64,7 @@ def test_fits_and_outputs_agree(data, n_classes, params):
     assert schema == their_schema
     assert stacked(BOTH[1](**params).fit(data[n_classes])) == pytest.approx(stacked(mllib), abs=1e-4)
     scoring = Scoring("features", "rawPrediction", "probability", "prediction", model._decision())
-    in_sql = score_in_sql(data[n_classes], model._trained, scoring)
+    in_sql = score_in_sql(data[n_classes], model._mllib_fit, scoring)
     assert in_sql.schema == schema
     assert outputs(in_sql) == pytest.approx(ours, abs=1e-9)
 

@@ -1,4 +1,4 @@
-"""What a feature looks like over a stretch of time: its gaps, scale, levels and power. No row can be read from it."""
+"""What a feature looks like over a interval of time: its gaps, scale, levels and power. No row can be read from it."""
 
 from dataclasses import dataclass, field
 
@@ -6,12 +6,12 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from sparklr.data.arrays import MISSING, Coded
+from sparklr.lifecycle.noise import effect_error
 from sparklr.lifecycle.periods import SINGLE_PERIODS
 from sparklr.lifecycle.sampling import Sample
-from sparklr.lifecycle.unrest import effect_error
 
-_OLDER_STRETCHES, _FEWEST_ROWS = 14, 40
-_VALUES = 600_000  # of all the numbers, over all the stretches
+_OLDER_INTERVALS, _FEWEST_ROWS = 14, 40
+_VALUES = 600_000  # of all the numbers, over all the intervals
 _LISTED_LEVELS, _FEWEST_BEYOND = 30, 10
 _UNLIKELY = -25  # the logarithm of the chance that so many rows are all of one class
 
@@ -41,7 +41,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Summary:
+class FeatureStats:
     first: int  # period
     last: int
     rows: float  # effective
@@ -50,19 +50,19 @@ class Summary:
     power: Power
     scale: Scale | None = None
     levels: dict[str, tuple[float, float]] = field(default_factory=dict)  # share, and the last class's rate there
-    unrest: float = 0.0  # the error in its power that more rows would not remove
+    overdispersion: float = 0.0  # the error in its power that more rows would not remove
 
 
 def auc_of(strength: float) -> float:
     return float(ndtr(strength / np.sqrt(2)))
 
 
-def strength_of(auc: np.ndarray | float) -> np.ndarray:
+def d_prime(auc: np.ndarray | float) -> np.ndarray:
     return np.sqrt(2) * ndtri(np.clip(auc, 1e-4, 1 - 1e-4))
 
 
-def stretches(sample: Sample, watched: range) -> list[Sample]:
-    """The latest and the ``watched`` periods one by one, and others in groups, oldest first.
+def intervals(sample: Sample, new_periods: range) -> list[Sample]:
+    """The latest and the ``new_periods`` periods one by one, and others in groups, oldest first.
 
     Small periods join their neighbours.
     """
@@ -73,8 +73,8 @@ def stretches(sample: Sample, watched: range) -> list[Sample]:
     cuts, group = [len(order)], 1
     for count, (period, start) in enumerate(zip(periods[::-1].tolist(), starts[::-1].tolist(), strict=True)):
         if len(cuts) == SINGLE_PERIODS + 1 and group == 1:
-            group = (len(starts) - count) // _OLDER_STRETCHES + 1
-        due = count % group == 0 or period in watched or period - 1 in watched
+            group = (len(starts) - count) // _OLDER_INTERVALS + 1
+        due = count % group == 0 or period in new_periods or period - 1 in new_periods
         if due and min(before[cuts[-1]] - before[start], before[start]) >= _FEWEST_ROWS:
             cuts.append(start)
     pieces = np.split(order, cuts[:0:-1]) if len(order) else []
@@ -82,11 +82,11 @@ def stretches(sample: Sample, watched: range) -> list[Sample]:
     return [sample.take(rows[:: -(-len(rows) // most)]) for rows in pieces]
 
 
-def summarise_features(sample: Sample, n_classes: int, unrest: float) -> dict[str, Summary]:
+def feature_stats(sample: Sample, n_classes: int, overdispersion: float) -> dict[str, FeatureStats]:
     rows = sample.rows
     span = int(rows["period"].min()), int(rows["period"].max())
     classes = _Classes(sample, n_classes)
-    error = effect_error(unrest, len(np.unique(rows["period"])))
+    error = effect_error(overdispersion, len(np.unique(rows["period"])))
     found = {name: _category(coded, sample, classes, span, error) for name, coded in sample.categories.items()}
     return found | dict(zip(sample.names, _numbers(sample, classes, span, error), strict=True))
 
@@ -98,7 +98,9 @@ class _Classes:
         self.ranked = np.arange(int(n_classes == 2), n_classes)
         self.weights = (sample.rows["label"] == np.arange(n_classes)[:, None]) * sample.weight
         self.totals, self.total = self.weights.sum(axis=1), sample.weight.sum()
-        variance = np.bincount(sample.rows["label"], sample.rows["variance"] / sample.rows["boost"] ** 2, n_classes)
+        variance = np.bincount(
+            sample.rows["label"], sample.rows["variance"] / sample.rows["oversampling"] ** 2, n_classes
+        )
         variance = variance[:n_classes]
         self.rows = self.totals**2 / np.maximum(variance, 1e-300)
         others = (self.total - self.totals) ** 2 / np.maximum(self.total**2 / sample.effective_rows - variance, 1e-300)
@@ -107,7 +109,7 @@ class _Classes:
 
     def powers(self, auc: np.ndarray, signed: np.ndarray, tables: np.ndarray, tails: np.ndarray) -> list[Power]:
         """Per feature: ``auc`` of each ranked class, and ``tables`` of each class's weight at each of a few values."""
-        strength, errors = strength_of(auc), self.errors[self.ranked]
+        strength, errors = d_prime(auc), self.errors[self.ranked]
         best = np.argmax(strength - 4 * errors, axis=1)
         shares, base = tables / np.maximum(self.totals, 1e-300)[:, None], (self.totals / self.total)[:, None]
         purity, rows = tables / np.maximum(tables.sum(axis=1, keepdims=True), 1e-300), shares * self.rows[:, None]
@@ -133,7 +135,7 @@ class _Classes:
         return found
 
 
-def _numbers(sample: Sample, classes: _Classes, span: tuple[int, int], unrest: float) -> list[Summary]:
+def _numbers(sample: Sample, classes: _Classes, span: tuple[int, int], overdispersion: float) -> list[FeatureStats]:
     """All the columns are sorted together, since there may be thousands."""
     if not sample.names:
         return []
@@ -159,7 +161,7 @@ def _numbers(sample: Sample, classes: _Classes, span: tuple[int, int], unrest: f
     pairs = np.maximum(classes.totals * (classes.total - classes.totals), 1e-300)
     by_value = (rank @ classes.weights.T / pairs)[:, classes.ranked]
     by_gap = ((missing * classes.total - (classes.total - present) * classes.totals) / pairs)[:, classes.ranked]
-    auc, signed = (1 + np.abs(by_value) + np.abs(by_gap)) / 2, strength_of((1 + by_value[:, -1]) / 2)
+    auc, signed = (1 + np.abs(by_value) + np.abs(by_gap)) / 2, d_prime((1 + by_value[:, -1]) / 2)
     powers = classes.powers(auc, signed, tables, classes.tails(order, weight, differs))
     centre, spread = _moments(_pulled_in(values, through), weight)
     sized = np.where(values == 0, 0, weight)
@@ -169,7 +171,9 @@ def _numbers(sample: Sample, classes: _Classes, span: tuple[int, int], unrest: f
     shares = np.column_stack([np.maximum(1 - total / classes.total, 0), tied.max(axis=1) / np.maximum(total, 1e-300)])
     measured = (total > 0) & np.isfinite(scales).all(axis=1)
     return [
-        Summary(*span, n_rows, missing, top, power, Scale(*scale) if has_scale else None, unrest=unrest)
+        FeatureStats(
+            *span, n_rows, missing, top, power, Scale(*scale) if has_scale else None, overdispersion=overdispersion
+        )
         for (missing, top), power, scale, has_scale in zip(
             shares.tolist(), powers, scales.tolist(), measured, strict=True
         )
@@ -189,7 +193,9 @@ def _moments(values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.nda
         return mean, 1.25 * np.einsum("ij,ij->i", np.abs(values - mean[:, None]), weight) / total
 
 
-def _category(coded: Coded, sample: Sample, classes: _Classes, span: tuple[int, int], unrest: float) -> Summary:
+def _category(
+    coded: Coded, sample: Sample, classes: _Classes, span: tuple[int, int], overdispersion: float
+) -> FeatureStats:
     used, codes = np.unique(coded.codes, return_inverse=True)
     levels, weight = coded.levels.take(used), np.bincount(codes, sample.weight)
     table = np.array([np.bincount(codes, weights, len(used)) for weights in classes.weights])
@@ -199,14 +205,14 @@ def _category(coded: Coded, sample: Sample, classes: _Classes, span: tuple[int, 
     listed = present[np.argsort(-weight[present], kind="stable")[:_LISTED_LEVELS]]
     total = weight[present].sum() or 1
     described = zip((weight[listed] / total).tolist(), (table[-1, listed] / weight[listed]).tolist(), strict=True)
-    return Summary(
+    return FeatureStats(
         *span,
         sample.effective_rows,
         float(missing / classes.total),
         float(weight[present].max(initial=0) / total),
         classes.powers(auc[None], np.zeros(1), table[None], np.zeros((1, 2)))[0],
         levels=dict(zip(levels.take(listed).to_pylist(), described, strict=True)),
-        unrest=unrest,
+        overdispersion=overdispersion,
     )
 
 

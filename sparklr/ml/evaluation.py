@@ -21,8 +21,8 @@ from sparklr.terms.base import NumberTerms
 from sparklr.terms.encoder import Encoder
 from sparklr.workflows.data.guards import refuse_no_rows
 
-# Takes a column of log-odds as its own margin.
-_ECHO = Scorer(
+# This model's margin is its one input column, which lets `assess` rank log-odds that are already computed.
+_IDENTITY = Scorer(
     Encoder((NumberTerms(Number(("margin",)), 0.0, False),)),
     Classes((0.0, 1.0), "double"),
     "binary",
@@ -32,7 +32,7 @@ _ECHO = Scorer(
 
 @dataclass(frozen=True)
 class Confusion:
-    """Weights, for each label that some row has."""
+    """The margins and the diagonal of a weighted confusion matrix, over the labels that occur."""
 
     labels: np.ndarray
     actual: np.ndarray
@@ -41,19 +41,21 @@ class Confusion:
 
 
 def confusion_of(predictions: DataFrame, params: SharedParams) -> Confusion:
-    rows = predictions.select(*_truth(predictions, params), F.col(quoted(params.getPredictionCol())).alias("guess"))
-    cells = rows.groupBy("label", "guess").agg(F.sum("weight"), F.min(F.coalesce("weight", F.lit(-1.0)))).collect()
-    label, guess, weight, lightest = np.array(cells, float).reshape(-1, 4).T
+    rows = predictions.select(
+        *_label_and_weight(predictions, params), F.col(quoted(params.getPredictionCol())).alias("prediction")
+    )
+    cells = rows.groupBy("label", "prediction").agg(F.sum("weight"), F.min(F.coalesce("weight", F.lit(-1.0)))).collect()
+    label, prediction, weight, min_weight = np.array(cells, float).reshape(-1, 4).T
     if np.isnan(label).any():
         raise InputError(f"The label {params.getLabelCol()!r} has nulls or NaN. Filter those rows out.")
-    if not (np.isfinite(weight) & (lightest >= 0)).all():
+    if not (np.isfinite(weight) & (min_weight >= 0)).all():
         raise InputError(f"Column {params.getWeightCol()!r} has negative, missing or infinite weights.")
     if not weight.any():
         raise InputError("There are 0 rows to evaluate.")
     labels = np.unique(label)
     actual, predicted, hits = np.array(
         [
-            [weight @ (label == one), weight @ (guess == one), weight @ ((label == one) & (guess == one))]
+            [weight @ (label == one), weight @ (prediction == one), weight @ ((label == one) & (prediction == one))]
             for one in labels
         ]
     ).T
@@ -63,17 +65,17 @@ def confusion_of(predictions: DataFrame, params: SharedParams) -> Confusion:
 def curve_of(predictions: DataFrame, params: SharedParams, multinomial: bool) -> ScoreCurve:
     raw = vector_to_array(F.col(quoted(params.getRawPredictionCol())))
     margin = raw[1] - raw[0] if multinomial else raw[1]
-    rows = predictions.select(*_truth(predictions, params), margin.alias("margin"))
-    spec = ModelSpec(_ECHO.spec.features, "label", "weight", missing="error")
+    rows = predictions.select(*_label_and_weight(predictions, params), margin.alias("margin"))
+    spec = ModelSpec(_IDENTITY.spec.features, "label", "weight", missing="error")
     with SparkBlocks(Selection(rows), spec, once=True) as blocks:
-        found = blocks.aggregate(assess, _ECHO, False)
-    found.row_counts.refuse_faults()
-    if not found.row_counts.rows:
-        refuse_no_rows(found.row_counts, "evaluate")
-    return found.sums.curve()
+        assessment = blocks.aggregate(assess, _IDENTITY, False)
+    assessment.row_counts.refuse_faults()
+    if not assessment.row_counts.rows:
+        refuse_no_rows(assessment.row_counts, "evaluate")
+    return assessment.sums.curve()
 
 
-def _truth(predictions: DataFrame, params: SharedParams) -> tuple[Column, Column]:
+def _label_and_weight(predictions: DataFrame, params: SharedParams) -> tuple[Column, Column]:
     """As in MLlib, rows count once each if the data lacks the column that weighted the training rows."""
     name = params._value("weightCol")
     weight = F.col(quoted(name)) if name and Selection(predictions).has(name) else F.lit(1)

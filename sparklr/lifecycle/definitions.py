@@ -1,12 +1,13 @@
-"""The settings that decide what a probability means. Whoever reads the scores relies on them."""
+"""Differences in how two models are defined: the label, its classes and weights, and the columns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from sparklr.errors import listing
 from sparklr.model.fitted import FittedModel
 
 # "balanced", or the weight of each class that does not have 1.
 ClassWeight = str | Mapping[str, float]
+_MOST_RETYPED = 50
 
 
 def same_label(champion: FittedModel, challenger: FittedModel) -> bool:
@@ -19,16 +20,16 @@ def _label(fitted: FittedModel) -> str:
 
 
 def same_outcome(champion: FittedModel, challenger: FittedModel) -> bool:
-    """Whether the label's counts in the champion's rows say anything about the challenger's."""
+    """Whether the two models' label rates are comparable: same label, classes and sampling of negatives."""
     same_classes = set(champion.scorer.classes.texts) == set(challenger.scorer.classes.texts)
     same_sampling = champion.read_spec.negative_rate == challenger.read_spec.negative_rate
     return same_label(champion, challenger) and same_classes and same_sampling
 
 
-def meaning_changes(
+def definition_changes(
     champion: FittedModel, challenger: FittedModel, weights_before: ClassWeight | None, weights_now: ClassWeight
 ) -> Iterator[str]:
-    """``weights_before`` is None if the champion did not record them."""
+    """Describe the changes in what a probability means. ``weights_before`` is None if it was not recorded."""
     if not same_label(champion, challenger):
         yield f"The label was {_label(champion)}, and is now {_label(challenger)}."
     old, new = champion.scorer.classes, challenger.scorer.classes
@@ -41,3 +42,23 @@ def meaning_changes(
         yield f"`class_weight` was {weights_before or 'unset'}, and is now {weights_now or 'unset'}."
     if (before := champion.read_spec.negative_rate) != (now := challenger.read_spec.negative_rate):
         yield f"`negative_rate` was {before:g}, and is now {now:g}, which multiplies the odds by {now / before:.3g}."
+
+
+def schema_changes(
+    champion: FittedModel, challenger: FittedModel, before: dict[str, str], now: dict[str, str]
+) -> Iterator[str]:
+    """Describe the changes in the table's columns, whose types are ``before`` and ``now``, and in the model's."""
+    yield from _added_and_dropped(before, now, "The table has new columns:", "The table has lost columns:")
+    for name in [name for name in now if before.get(name, now[name]) != now[name]][:_MOST_RETYPED]:
+        yield f"Column {name!r} was {before[name]}, and is now {now[name]}."
+    yield from definition_changes(champion, challenger, None, {})
+    old, new = (fitted.scorer.spec.feature_columns for fitted in (champion, challenger))
+    yield from _added_and_dropped(
+        old, new, "The challenger has new features:", "The challenger goes without the features"
+    )
+
+
+def _added_and_dropped(before: Collection[str], now: Collection[str], added: str, dropped: str) -> Iterator[str]:
+    for opening, these, others in ((added, now, before), (dropped, before, now)):
+        if names := [name for name in these if name not in others]:
+            yield f"{opening} {listing(names)}."

@@ -11,7 +11,7 @@ from sparklr.data.hashing import hash_rows, hash_text, mix
 from sparklr.data.spec import ModelSpec, Split
 from sparklr.data.statistics import Statistics
 from sparklr.lifecycle.periods import MOST_PERIODS, SINGLE_PERIODS, Clock, LabelCounts, Period
-from sparklr.lifecycle.sampling import ROW, Sample, cases_of, sample_of, wanted_rows
+from sparklr.lifecycle.sampling import ROW, Sample, frequencies, sample_of, sample_size
 from sparklr.linalg.column_blocks import Dense
 from sparklr.model.segments import merged_by_segment
 
@@ -21,7 +21,7 @@ _KEYS, _KEY_COLUMNS = 60_000, 12
 
 
 @dataclass(frozen=True)
-class Plan:
+class ScanPlan:
     spec: ModelSpec
     classes: Classes
     clock: Clock
@@ -30,11 +30,11 @@ class Plan:
     rates: np.ndarray  # (training or holdout, group): the share of rows to sample
     key_rates: np.ndarray  # per group: the share of distinct rows whose repeats are counted
     sampling_weights: bool  # otherwise weights are frequencies
-    watched: range = range(0)  # periods in which a break that keeps the champion in service would have begun
-    close_rates: np.ndarray | None = None  # per group: the share to sample there, and in the latest periods
+    new_periods: range = range(0)  # periods in which a break that keeps the champion in service would have begun
+    recent_rates: np.ndarray | None = None  # per group: the share to sample there, and in the latest periods
 
     @classmethod
-    def of(cls, spec: ModelSpec, statistics: Statistics, classes: Classes, sampling_weights: bool) -> "Plan":
+    def of(cls, spec: ModelSpec, statistics: Statistics, classes: Classes, sampling_weights: bool) -> "ScanPlan":
         assert spec.split is not None
         by_text = dict(zip(statistics.labels.values.to_pylist(), statistics.labels.rows, strict=True))
         names = sorted(sorted(by_text, key=lambda text: -by_text[text])[:_MOST_CLASSES])
@@ -42,23 +42,23 @@ class Plan:
         shares = np.bincount(group, [by_text[text] for text in classes.texts]) / statistics.row_counts.rows
         sides = np.array([[statistics.row_counts.rows], [max(statistics.row_counts.holdout_rows, 1)]])
         # A rare class is sampled more often, so that a feature's power shows in a day's rows.
-        boost = np.maximum(0.5 / len(shares) / shares, 1)
-        rates = np.minimum(wanted_rows(statistics, spec) / sides * boost, 1)
+        oversampling = np.maximum(0.5 / len(shares) / shares, 1)
+        rates = np.minimum(sample_size(statistics, spec) / sides * oversampling, 1)
         key_rates = np.minimum(_KEYS / len(shares) / (shares * sides.sum()), 1)
         return cls(spec, classes, Clock.of(spec.split), names, group, rates, key_rates, sampling_weights)
 
-    def watching(self, seen: dict[int, Period], training_rows: int) -> "Plan":
+    def oversampling_after(self, seen: dict[int, Period], training_rows: int) -> "ScanPlan":
         """Sample more closely what came after the periods ``seen``, which would be lost in a long window."""
         period_rows = max((period.rows for period in list(seen.values())[-self.clock.week :]), default=0)
         if not period_rows or self.clock.length is None:
             return self
         closer = max(training_rows / (2 * SINGLE_PERIODS * period_rows), 1)
-        watched = range(max(seen) + 1, max(seen) + 1 + SINGLE_PERIODS)
-        return replace(self, watched=watched, close_rates=np.minimum(self.rates[0] * closer, 1))
+        new_periods = range(max(seen) + 1, max(seen) + 1 + SINGLE_PERIODS)
+        return replace(self, new_periods=new_periods, recent_rates=np.minimum(self.rates[0] * closer, 1))
 
 
 @dataclass
-class Observed:
+class ScanResult:
     # (periods ago, group, 3): rows, weight, and the variance that the weights add up to
     counts: np.ndarray
     segments: dict[str, np.ndarray] = field(default_factory=dict)  # the same, for the latest periods
@@ -66,8 +66,8 @@ class Observed:
     keys: list[np.ndarray] = field(default_factory=list)  # columns of a row's hash, its cell of `counts`, its copies
     samples: list[Sample] = field(default_factory=list)
 
-    def __add__(self, other: "Observed") -> "Observed":
-        return Observed(
+    def __add__(self, other: "ScanResult") -> "ScanResult":
+        return ScanResult(
             self.counts + other.counts,
             merged_by_segment(self.segments, other.segments),
             set(sorted(self.offsets | other.offsets)[:4]),
@@ -76,20 +76,20 @@ class Observed:
         )
 
 
-def observe(blocks: Iterable[Block], plan: Plan) -> Observed:
-    found = Observed(np.zeros((MOST_PERIODS, len(plan.key_rates), 3)))
+def scan(blocks: Iterable[Block], plan: ScanPlan) -> ScanResult:
+    found = ScanResult(np.zeros((MOST_PERIODS, len(plan.key_rates), 3)))
     for block in blocks:
         if block.n_rows:
             found += _observed(block, plan)
     return found
 
 
-def _observed(block: Block, plan: Plan) -> Observed:
+def _observed(block: Block, plan: ScanPlan) -> ScanResult:
     assert block.label is not None and block.position is not None
     n_groups, period = len(plan.key_rates), plan.clock.periods(block.position)
     group = plan.group[plan.classes.indices(block.label)]
     cell = (plan.clock.last - period) * n_groups + group
-    found = Observed(_counts(block, plan, np.minimum(cell, MOST_PERIODS * n_groups), MOST_PERIODS + 1)[:-1])
+    found = ScanResult(_counts(block, plan, np.minimum(cell, MOST_PERIODS * n_groups), MOST_PERIODS + 1)[:-1])
     if block.segment is not None:
         n_periods, levels = SEGMENT_PERIODS + 1, block.segment.levels.to_pylist()
         cells = block.segment.codes * np.int64(n_periods * n_groups) + np.minimum(cell, SEGMENT_PERIODS * n_groups)
@@ -99,24 +99,24 @@ def _observed(block: Block, plan: Plan) -> Observed:
         found.offsets = set(np.unique(block.position[:: block.n_rows // 64 + 1] % plan.clock.length)[:4].tolist())
     found.keys = [_repeats(block, cell, plan.key_rates[group])]
     rates = plan.rates[int(block.held_out)][group]
-    if plan.close_rates is not None and not block.held_out:
-        watched = (plan.watched.start <= period) & (period < plan.watched.stop)
-        rates = np.where(watched | (period > plan.clock.last - SINGLE_PERIODS), plan.close_rates[group], rates)
+    if plan.recent_rates is not None and not block.held_out:
+        new_periods = (plan.new_periods.start <= period) & (period < plan.new_periods.stop)
+        rates = np.where(new_periods | (period > plan.clock.last - SINGLE_PERIODS), plan.recent_rates[group], rates)
     if len(chosen := np.flatnonzero(np.random.default_rng(block.digest).random(block.n_rows) < rates)):
         rows, rate = np.zeros(len(chosen), ROW), rates[chosen]
         weight = rows["weight"] = 1.0 if block.sample_weight is None else block.sample_weight[chosen]
         # Sampling takes or leaves all of a counted row's cases together.
-        cases = cases_of(block, plan.sampling_weights)
+        cases = frequencies(block, plan.sampling_weights)
         rows["variance"] = weight**2 * (1 if cases is None else 1 - rate + rate / cases[chosen])
         rows["period"], rows["position"], rows["label"] = period[chosen], block.position[chosen], group[chosen]
-        rows["held_out"], rows["boost"] = block.held_out, rate / plan.rates[int(block.held_out)].min()
+        rows["held_out"], rows["oversampling"] = block.held_out, rate / plan.rates[int(block.held_out)].min()
         found.samples = [sample_of(block, plan.spec, chosen, rows)]
     return found
 
 
-def _counts(block: Block, plan: Plan, cell: np.ndarray, n_periods: int) -> np.ndarray:
+def _counts(block: Block, plan: ScanPlan, cell: np.ndarray, n_periods: int) -> np.ndarray:
     size, weight = n_periods * len(plan.key_rates), block.sample_weight
-    cases = cases_of(block, plan.sampling_weights)
+    cases = frequencies(block, plan.sampling_weights)
     if weight is None or weight is cases:
         sums = [np.bincount(cell, weight, size)] * 3
     else:
@@ -141,7 +141,7 @@ def _repeats(block: Block, cell: np.ndarray, rate: np.ndarray) -> np.ndarray:
     return np.array([distinct.astype(np.int64), cell[chosen[first]], copies])
 
 
-def periods_of(found: Observed, plan: Plan) -> dict[int, Period]:
+def periods_of(found: ScanResult, plan: ScanPlan) -> dict[int, Period]:
     """Every period from the window's start or, with no window, from the first row. Empty ones are there too."""
     clock, split = plan.clock, plan.spec.split
     assert split is not None
@@ -167,7 +167,7 @@ def periods_of(found: Observed, plan: Plan) -> dict[int, Period]:
     }
 
 
-def segments_of(found: Observed, plan: Plan) -> dict[str, dict[int, LabelCounts]]:
+def segments_of(found: ScanResult, plan: ScanPlan) -> dict[str, dict[int, LabelCounts]]:
     largest = sorted(found.segments, key=lambda level: (-found.segments[level][:, :, 0].sum(), level))
     return {
         level: {

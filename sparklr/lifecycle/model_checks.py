@@ -8,7 +8,7 @@ import numpy as np
 from sparklr.errors import listing
 from sparklr.lifecycle.base_rate import BaseRate
 from sparklr.lifecycle.checks import Check
-from sparklr.lifecycle.comparison import Paired
+from sparklr.lifecycle.comparison import PairedSums
 from sparklr.metrics.summary import Metrics
 from sparklr.model.result import FitResult
 
@@ -31,12 +31,12 @@ class Gate:
     max_regression: float
     min_class_rows: int
     base_rate: BaseRate
-    unrest: float
+    overdispersion: float
     hard_limit: bool  # a person set `max_regression`, so nothing excuses a loss beyond it
     same_job: bool  # the two models differ only in their rows, so that a loss may be put down to luck
 
     def checks(
-        self, challenger: Contender, champion: Contender | None, paired: Paired | None, obstacle: str | None
+        self, challenger: Contender, champion: Contender | None, paired: PairedSums | None, obstacle: str | None
     ) -> list[Check]:
         """Every check that applies. ``obstacle`` is why the champion has no metrics."""
         assert challenger.metrics is not None
@@ -79,14 +79,14 @@ class Gate:
         verb = "beats" if passed else "is within luck of" if loss < base else "does not beat"
         return Check("base_rate", passed, f"Its log-loss, {loss:.5f}, {verb} the base rate's, {base:.5f}.")
 
-    def _not_worse(self, challenger: Metrics, champion: Metrics, paired: Paired) -> Check:
+    def _not_worse(self, challenger: Metrics, champion: Metrics, paired: PairedSums) -> Check:
         new, old = _loss(challenger), _loss(champion)
         allowed = old * (1 + self.max_regression + _TIE)
         within, excuse = new < np.inf and new <= allowed, ""
         if not within and new < np.inf and not self.hard_limit:
-            if self.same_job and paired.deviations < _DEVIATIONS:
+            if self.same_job and paired.z_score < _DEVIATIONS:
                 excuse = ", but within luck on so few rows"
-            elif paired.level_gap <= self.unrest and new - paired.loss_by_level <= allowed:
+            elif paired.forecast_gap <= self.overdispersion and new - paired.loss_from_forecast_gap <= allowed:
                 # Which days of the week each has trained on decides whose mean forecast suits this holdout.
                 excuse = ", but only through its mean forecast, by less than the label's rate swings between periods"
         change = f" ({new / old - 1:+.2%})" if 0 < old < np.inf else ""

@@ -14,19 +14,19 @@ from sparklr.errors import InputError, listing
 from sparklr.lifecycle import records
 from sparklr.lifecycle.base_rate import BaseRate
 from sparklr.lifecycle.checks import settled
-from sparklr.lifecycle.comparison import Paired, Trial, compare, measure
+from sparklr.lifecycle.comparison import EvaluationSet, PairedSums, compare, measure
 from sparklr.lifecycle.data_checks import DataChecks, comparable_history
+from sparklr.lifecycle.definitions import ClassWeight
 from sparklr.lifecycle.drift import Drift, drift
-from sparklr.lifecycle.evidence import Evidence
 from sparklr.lifecycle.findings import Findings, Scores, Training, excerpt
-from sparklr.lifecycle.gate import Contender, Gate
-from sparklr.lifecycle.meaning import ClassWeight
-from sparklr.lifecycle.observation import Plan, observe
+from sparklr.lifecycle.model_checks import Contender, Gate
+from sparklr.lifecycle.noise import effect_error
 from sparklr.lifecycle.profile import PROFILE_FILE, History, Profile
 from sparklr.lifecycle.records import Version
+from sparklr.lifecycle.scan import ScanPlan, scan
 from sparklr.lifecycle.segments import segment_scores
 from sparklr.lifecycle.store import Store, fingerprint
-from sparklr.lifecycle.unrest import effect_error
+from sparklr.lifecycle.table_stats import TableStats
 from sparklr.metrics.summary import Metrics, summarise
 from sparklr.model.fitted import FittedModel
 from sparklr.model.result import FitResult
@@ -100,13 +100,15 @@ class Challenger:
             class_weight = champion.class_weight(self.settings.class_weight, now.class_weight)
             data = DataChecks(now, champion.fitted, champion.profile, class_weight)
         n_slopes = (self.dataset.encoder.starts[-1] - 1) * (len(self.dataset.classes) - 1)
-        straying = effect_error(now.unrest, len(np.unique(now.holdout.rows["period"])))
+        straying = effect_error(now.overdispersion, len(np.unique(now.holdout.rows["period"])))
         base_rate = BaseRate(
-            self.dataset.class_totals, self._restoring, self._weights, n_slopes, straying, now.has_telling_feature
+            self.dataset.class_totals, self._restoring, self._weights, n_slopes, straying, now.has_predictive_feature
         )
         same_job = champion is not None and _same_job(champion.fitted, self.fitted)
         settings, hard_limit = self.settings, "max_regression" in self.settings.model_fields_set
-        gate = Gate(settings.max_regression, settings.min_class_rows, base_rate, now.unrest, hard_limit, same_job)
+        gate = Gate(
+            settings.max_regression, settings.min_class_rows, base_rate, now.overdispersion, hard_limit, same_job
+        )
         contender = Contender(self._in_cases(self.fitted), self.as_of, self._counted(own, self._weights))
         rival = Contender(self._in_cases(champion.fitted), champion.version.as_of, theirs) if champion else None
         paired = reduce(add, segments.values()) if segments else None
@@ -125,23 +127,25 @@ class Challenger:
         )
         return findings, profile
 
-    def _metrics(self, champion: Champion | None) -> tuple[Metrics, Metrics | None, dict[str, Paired], str | None]:
+    def _metrics(self, champion: Champion | None) -> tuple[Metrics, Metrics | None, dict[str, PairedSums], str | None]:
         """The challenger's, and either the champion's and their paired sums, or what stands in the way of those."""
         class_weight = dict(zip(self.dataset.classes.texts, self._weights, strict=True))
-        trial, obstacle = Trial(self.dataset.spec, class_weight, self._sampling_weights), None
+        test_set, obstacle = EvaluationSet(self.dataset.spec, class_weight, self._sampling_weights), None
         if champion is not None:
             try:
-                return *self._side_by_side(trial, champion.fitted), None
+                return *self._side_by_side(test_set, champion.fitted), None
             except InputError as error:
                 obstacle = redact(str(error))
         return (
-            self._own_metrics(self.dataset.blocks, trial, self.dataset.statistics.row_counts.holdout_rows),
+            self._own_metrics(self.dataset.blocks, test_set, self.dataset.statistics.row_counts.holdout_rows),
             None,
             {},
             obstacle,
         )
 
-    def _side_by_side(self, trial: Trial, champion: FittedModel) -> tuple[Metrics, Metrics, dict[str, Paired]]:
+    def _side_by_side(
+        self, test_set: EvaluationSet, champion: FittedModel
+    ) -> tuple[Metrics, Metrics, dict[str, PairedSums]]:
         split, classes = champion.read_spec.split, champion.scorer.classes
         if set(classes.texts) != set(self.dataset.classes.texts):
             raise InputError(
@@ -152,49 +156,49 @@ class Challenger:
             raise InputError("The champion was trained with no holdout, so it may have seen any row.")
         if self.dataset.selection is not None:
             check_columns(champion, self.dataset.selection)
-        trial = trial.against(champion.scorer, split)
-        if trial.spec == self.dataset.spec:
-            return self._compared(self.dataset.blocks, trial, champion)
+        test_set = test_set.with_champion(champion.scorer, split)
+        if test_set.spec == self.dataset.spec:
+            return self._compared(self.dataset.blocks, test_set, champion)
         log.info("Reading the holdout again, with the columns that only the champion needs.")
         selection = self._selection.with_expression(split.column, f"champion's {split.by}")
-        assert trial.spec.split is not None
-        holdout_only = replace(trial.spec, split=replace(trial.spec.split, train=Span(0, 0)), missing="impute")
+        assert test_set.spec.split is not None
+        holdout_only = replace(test_set.spec, split=replace(test_set.spec.split, train=Span(0, 0)), missing="impute")
         with SparkBlocks(selection, holdout_only) as blocks:
-            return self._compared(blocks, trial, champion)
+            return self._compared(blocks, test_set, champion)
 
     def _compared(
-        self, blocks: Aggregator, trial: Trial, champion: FittedModel
-    ) -> tuple[Metrics, Metrics, dict[str, Paired]]:
-        found = blocks.aggregate(compare, trial, self.fitted.scorer, champion.scorer)
+        self, blocks: Aggregator, test_set: EvaluationSet, champion: FittedModel
+    ) -> tuple[Metrics, Metrics, dict[str, PairedSums]]:
+        found = blocks.aggregate(compare, test_set, self.fitted.scorer, champion.scorer)
         theirs = summarise(found.champion, list(champion.scorer.classes.values))
-        return self._own_metrics(blocks, trial, theirs.rows), theirs, found.segments
+        return self._own_metrics(blocks, test_set, theirs.rows), theirs, found.segments
 
-    def _own_metrics(self, blocks: Aggregator, trial: Trial, n_rows: int) -> Metrics:
+    def _own_metrics(self, blocks: Aggregator, test_set: EvaluationSet, n_rows: int) -> Metrics:
         """The fit has measured the whole holdout already, which saves a pass if those are the rows to judge on."""
         measured = self.fitted.result.holdout_metrics
         if measured is not None and measured.rows == n_rows and self.dataset.encoding.class_weight is None:
             return measured
-        return summarise(blocks.aggregate(measure, trial, self.fitted.scorer), list(self.dataset.classes.values))
+        return summarise(blocks.aggregate(measure, test_set, self.fitted.scorer), list(self.dataset.classes.values))
 
     def _drift(
-        self, champion: Champion | None, profile: Profile, now: Evidence, judged: Metrics | None
+        self, champion: Champion | None, profile: Profile, now: TableStats, judged: Metrics | None
     ) -> Drift | None:
         if champion is None or champion.profile is None:
             return None
         return drift(champion.fitted, champion.profile, self.fitted, profile, now.holdout, judged)
 
-    def _evidence(self, earlier: History | None) -> Evidence:
+    def _evidence(self, earlier: History | None) -> TableStats:
         dataset, selection = self.dataset, self.dataset.selection
-        plan = Plan.of(dataset.spec, dataset.statistics, dataset.classes, self._sampling_weights)
+        plan = ScanPlan.of(dataset.spec, dataset.statistics, dataset.classes, self._sampling_weights)
         if earlier is not None:
-            plan = plan.watching(earlier.periods, self._in_cases(self.fitted).rows)
+            plan = plan.oversampling_after(earlier.periods, self._in_cases(self.fitted).rows)
         columns = selection.frame.schema.fields[: len(selection.names)] if selection else []
         schema = {column.name: column.dataType.simpleString() for column in columns}
         weights = dataset.encoding.class_weight
         named = {} if weights is None else dict(zip(dataset.classes.texts, weights.tolist(), strict=True))
         named = {text: weight for text, weight in named.items() if weight != 1}
         class_weight = "balanced" if self.settings.class_weight == "balanced" else named
-        return Evidence(self.fitted, plan, dataset.blocks.aggregate(observe, plan), schema, class_weight, earlier)
+        return TableStats(self.fitted, plan, dataset.blocks.aggregate(scan, plan), schema, class_weight, earlier)
 
     @property
     def _sampling_weights(self) -> bool:

@@ -1,4 +1,4 @@
-"""What one run's rows show, arranged both for the checks and for the profile that is saved with its model."""
+"""Statistics of one run's table, by period, segment and feature. They feed the data checks and the saved profile."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -9,29 +9,28 @@ import pyarrow as pa
 
 from sparklr.data.arrays import MISSING
 from sparklr.data.spec import Hashed
-from sparklr.lifecycle.drift import is_known, known_levels
 from sparklr.lifecycle.feature_checks import regimes_of
-from sparklr.lifecycle.feature_history import FeatureHistory, following_time, turnover
-from sparklr.lifecycle.observation import SEGMENT_PERIODS, Observed, Plan, periods_of, segments_of
+from sparklr.lifecycle.feature_history import FeatureHistory, calendar_features, turnover
+from sparklr.lifecycle.feature_stats import FeatureStats, feature_stats, intervals
+from sparklr.lifecycle.noise import overdispersion_of
 from sparklr.lifecycle.periods import MOST_PERIODS, Clock, LabelCounts, Period
 from sparklr.lifecycle.profile import History, Profile, profile_of
-from sparklr.lifecycle.sampling import Sample, position_names
-from sparklr.lifecycle.summaries import Summary, stretches, summarise_features
-from sparklr.lifecycle.unrest import unrest_of
+from sparklr.lifecycle.sampling import Sample, is_known, known_levels, position_names
+from sparklr.lifecycle.scan import SEGMENT_PERIODS, ScanPlan, ScanResult, periods_of, segments_of
 from sparklr.lifecycle.volume import idle_shares
 from sparklr.model.fitted import FittedModel
 from sparklr.terms.base import VectorTerms
 
-# Stretches with fewer rows than this, or more unrest, are also judged together.
-_AMPLE_ROWS, _RESTLESS = 1000, 0.15
-_TELLING = 5.0  # standard errors
+# Intervals with fewer rows than this, or more overdispersion, are also checked pooled.
+_AMPLE_ROWS, _VOLATILE = 1000, 0.15
+_SIGNIFICANT_Z = 5.0  # standard errors
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TableStats:
     fitted: FittedModel
-    plan: Plan
-    observed: Observed
+    plan: ScanPlan
+    scanned: ScanResult
     schema: dict[str, str]
     class_weight: str | dict[str, float]
     earlier: History | None = None  # the champion's, if its periods count the same things
@@ -42,88 +41,88 @@ class Evidence:
 
     @cached_property
     def periods(self) -> dict[int, Period]:
-        return periods_of(self.observed, self.plan)
+        return periods_of(self.scanned, self.plan)
 
     @cached_property
-    def unrest(self) -> float:
-        """By the champion's periods where it has them, which no break can have touched since."""
-        return unrest_of(self.earlier.periods if self.earlier else self.periods)
+    def overdispersion(self) -> float:
+        """This is estimated from the champion's periods if it has any, since a new break cannot inflate those."""
+        return overdispersion_of(self.earlier.periods if self.earlier else self.periods)
 
     @cached_property
     def idle_shares(self) -> dict[int, float]:
-        """Storms stop a restless table for hours, so there an idle stretch says nothing about the load."""
-        return {} if self.unrest > _RESTLESS else idle_shares(self._sample.rows["position"], self.clock)
+        """A volatile table, such as flights in a storm, pauses for hours by nature, so its pauses are ignored."""
+        return {} if self.overdispersion > _VOLATILE else idle_shares(self._sample.rows["position"], self.clock)
 
     @cached_property
     def segments(self) -> dict[str, dict[int, LabelCounts]]:
-        return segments_of(self.observed, self.plan)
+        return segments_of(self.scanned, self.plan)
 
     @cached_property
     def holdout(self) -> Sample:
         return self._sample.take(np.flatnonzero(self._sample.rows["held_out"]))
 
     @cached_property
-    def stretches(self) -> list[Sample]:
-        return stretches(self._sample, self.plan.watched)
+    def intervals(self) -> list[Sample]:
+        return intervals(self._sample, self.plan.new_periods)
 
     @cached_property
-    def summaries(self) -> dict[str, list[Summary]]:
-        """For each feature, one per stretch."""
-        return self._summarised(self.stretches)
+    def stats(self) -> dict[str, list[FeatureStats]]:
+        """Each feature's statistics in each interval."""
+        return self._stats_of(self.intervals)
 
     @cached_property
-    def pooled_summaries(self) -> dict[str, list[Summary]]:
-        """Of the last few stretches together, and of them all, where one alone is too noisy to show much."""
-        n_stretches = len(self.stretches)
-        noisy = self.unrest > _RESTLESS or np.median([len(one) for one in self.stretches]) < _AMPLE_ROWS
-        lengths = {min(length, n_stretches) for length in (3, n_stretches)} - {1} if noisy else set()
-        return self._summarised([Sample.concatenate(self.stretches[-length:]) for length in sorted(lengths)])
+    def pooled_stats(self) -> dict[str, list[FeatureStats]]:
+        """The statistics of the last three intervals pooled, and of all pooled, if single ones are too noisy."""
+        n_intervals = len(self.intervals)
+        noisy = self.overdispersion > _VOLATILE or np.median([len(one) for one in self.intervals]) < _AMPLE_ROWS
+        lengths = {min(length, n_intervals) for length in (3, n_intervals)} - {1} if noisy else set()
+        return self._stats_of([Sample.concatenate(self.intervals[-length:]) for length in sorted(lengths)])
 
     @cached_property
     def features(self) -> dict[str, FeatureHistory]:
-        found, known = {}, known_levels(self.fitted)
-        for name, summaries in self.summaries.items():
-            found[name] = history = FeatureHistory(*regimes_of(summaries, name in self.following_time))
+        histories, known = {}, known_levels(self.fitted)
+        for name, stats in self.stats.items():
+            histories[name] = history = FeatureHistory(*regimes_of(stats, name in self.calendar_features))
             if name in self._sample.categories:
-                first, last = (self.stretches[at].categories[name].codes for at in (0, -1))
-                found[name] = replace(
+                first, last = (self.intervals[at].categories[name].codes for at in (0, -1))
+                histories[name] = replace(
                     history,
                     # A change of codes that a person has accepted is no turnover.
-                    turnover=turnover(first, last) if len(self.stretches) > 1 == len(history.regimes) else 0.0,
+                    turnover=turnover(first, last) if len(self.intervals) > 1 == len(history.regimes) else 0.0,
                     new_share=1 - _known_share(self.holdout, name, self._is_known(name, known)),
                     least_known=min(self.known_shares(name, self.fitted, known)),
                 )
-        return found
+        return histories
 
     @cached_property
-    def following_time(self) -> set[str]:
-        return following_time(self._sample)
+    def calendar_features(self) -> set[str]:
+        return calendar_features(self._sample)
 
     @cached_property
     def n_training(self) -> int:
-        """How many of the first stretches have only training rows."""
-        return sum(not stretch.rows["held_out"].any() for stretch in self.stretches)
+        """The number of leading intervals that have only training rows."""
+        return sum(not interval.rows["held_out"].any() for interval in self.intervals)
 
     @property
-    def has_telling_feature(self) -> bool:
-        """Whether some feature alone ranks the training rows' labels, far beyond luck."""
-        for name, summaries in self.summaries.items():
-            powers = [one.power for one in summaries[: self.n_training]]
-            # A number's strength is above 0 even by luck, as its direction is chosen afresh.
+    def has_predictive_feature(self) -> bool:
+        """Whether some feature's d', as an inverse-variance mean over the training intervals, is significant."""
+        for name, stats in self.stats.items():
+            powers = [one.power for one in stats[: self.n_training]]
+            # A number's strength is above 0 even by chance, as its direction is chosen afresh.
             effects = np.array([one.strength if name in self._sample.categories else one.signed for one in powers])
             precision = np.array([one.error**-2 for one in powers])
-            if abs(effects @ precision) > _TELLING * np.sqrt(precision.sum()):
+            if abs(effects @ precision) > _SIGNIFICANT_Z * np.sqrt(precision.sum()):
                 return True
         return False
 
     def known_shares(self, name: str, fitted: FittedModel, known: dict[str, pa.Array]) -> list[float]:
-        """Per stretch, the share of rows whose level that model knows, beyond those that hashing makes look known."""
+        """Return each interval's share of rows whose level the model knows, corrected for hash collisions."""
         hashed = [terms for _, terms in fitted.scorer.encoder.placed(VectorTerms) if isinstance(terms.feature, Hashed)]
         by_chance = sum(terms.size / terms.width for terms in hashed if name in position_names(terms.feature))
         if by_chance > 0.8:
-            return [0.0] * len(self.stretches)
+            return [0.0] * len(self.intervals)
         flags = self._is_known(name, known)
-        return [(_known_share(one, name, flags) - by_chance) / (1 - by_chance) for one in self.stretches]
+        return [(_known_share(one, name, flags) - by_chance) / (1 - by_chance) for one in self.intervals]
 
     def is_constant(self, name: str) -> bool:
         sample = self._sample
@@ -132,10 +131,10 @@ class Evidence:
         )
         return len(np.unique(values[values == values])) <= 1
 
-    def profile(self, unproven: Iterable[str]) -> Profile:
-        """``unproven`` names the checks that failed or had no history, which serving this model would overrule."""
+    def profile(self, overruled: Iterable[str]) -> Profile:
+        """Build the profile to save. ``overruled`` names the checks that serving this model would overrule."""
         periods, segments, segment, earlier = self.periods, self.segments, self.plan.spec.segment, self.earlier
-        accepted = (earlier.accepted if earlier else {}) | dict.fromkeys(unproven, self.clock.last)
+        accepted = (earlier.accepted if earlier else {}) | dict.fromkeys(overruled, self.clock.last)
         if earlier is not None and self.clock.length is not None:
             # The window may begin partway through a period that the champion saw whole.
             kept = {
@@ -152,14 +151,14 @@ class Evidence:
 
     @cached_property
     def _sample(self) -> Sample:
-        return Sample.concatenate(self.observed.samples)
+        return Sample.concatenate(self.scanned.samples)
 
     @cached_property
     def _training_profile(self) -> Profile:
         return profile_of(self._sample.take(np.flatnonzero(~self._sample.rows["held_out"])), self.schema)
 
-    def _summarised(self, samples: list[Sample]) -> dict[str, list[Summary]]:
-        each = [summarise_features(sample, len(self.plan.names), self.unrest) for sample in samples]
+    def _stats_of(self, samples: list[Sample]) -> dict[str, list[FeatureStats]]:
+        each = [feature_stats(sample, len(self.plan.names), self.overdispersion) for sample in samples]
         return {name: [one[name] for one in each] for name in (each[0] if each else ())}
 
     def _is_known(self, name: str, known: dict[str, pa.Array]) -> np.ndarray:
@@ -167,7 +166,7 @@ class Evidence:
 
 
 def _known_share(sample: Sample, name: str, flags: np.ndarray) -> float:
-    """Among the rows that have a level."""
+    """Return the share of rows whose level is flagged, among those that are not missing."""
     coded = sample.categories[name]
     weight = sample.weight * (coded.codes != coded.levels.index(MISSING).as_py())
     return float(weight @ flags[coded.codes] / weight.sum()) if weight.any() else 1.0

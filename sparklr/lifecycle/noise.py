@@ -17,7 +17,7 @@ _LARGEST_STEP = 1.2
 _OF_EFFECTS = 0.45
 
 
-def unrest_of(periods: dict[int, Period]) -> float:
+def overdispersion_of(periods: dict[int, Period]) -> float:
     """The standard deviation of the commonest class's log-odds: about 0.05 for a steady table, and 0.5 for flights."""
     counts = [period.labels for _, period in sorted(periods.items()) if period.labels.effective_rows][-_HISTORY:]
     if len(counts) < 4:
@@ -32,6 +32,6 @@ def unrest_of(periods: dict[int, Period]) -> float:
     return math.sqrt(max(variance - float(np.median((1 / sides).sum(axis=0))), 0))
 
 
-def effect_error(unrest: float, n_periods: float) -> float:
-    """The standard error that unrest adds to a feature's effect. Neighbouring periods are alike, so it falls slowly."""
-    return float(_OF_EFFECTS * unrest / max(n_periods, 1) ** 0.35)
+def effect_error(overdispersion: float, n_periods: float) -> float:
+    """The error that overdispersion adds to a feature's effect. Periods are autocorrelated, so it falls slowly."""
+    return float(_OF_EFFECTS * overdispersion / max(n_periods, 1) ** 0.35)
