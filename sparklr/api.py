@@ -71,7 +71,7 @@ class Model:
         export(self.fitted, ExportSettings.of({"to": to, "output": path, "overwrite": overwrite}))
 
     def evaluate(self, data: Any, **settings: Any) -> "Evaluation":
-        """Metrics on a path, a DataFrame or an RDD."""
+        """Metrics on any data that ``fit`` takes."""
         from sparklr.workflows.evaluate import evaluate
 
         return evaluate(self.fitted, data, EvaluateSettings.of(settings))
@@ -82,7 +82,10 @@ class Model:
 
 
 def fit(data: Any, **settings: Any) -> Model:
-    """Train on a path, a table's name, a DataFrame or an RDD. The settings are those of ``sparklr train``."""
+    """Train on a path, a table's name, a Spark DataFrame or an RDD, or without Spark on a pandas or Arrow table.
+
+    The settings are those of ``sparklr train``.
+    """
     from sparklr.workflows.train import train
 
     if isinstance(settings.get("warm_start"), Model):
@@ -91,7 +94,7 @@ def fit(data: Any, **settings: Any) -> Model:
 
 
 def retrain(data: Any, **settings: Any) -> "RetrainResult":
-    """Train a challenger on a path, a table's name or a DataFrame, judge it, and promote it if it passes.
+    """Train a challenger on any data that ``fit`` takes, judge it, and promote it if it passes.
 
     The settings are those of ``sparklr retrain``, and the result has the fields of its ``--json``. A rejection
     is a result and raises nothing: see ``promoted`` and ``reasons``.

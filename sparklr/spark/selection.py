@@ -1,10 +1,9 @@
 """A table, and the columns and SQL expressions that a job takes from it."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 from pyspark.errors import AnalysisException, ParseException
@@ -12,39 +11,25 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparklr.data.names import Names
+from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError, suggestion
+from sparklr.export import sql
 from sparklr.export.sql_text import quoted
 from sparklr.spark.comparisons import Comparison
-from sparklr.spark.failures import first_sentences
-from sparklr.spark.formats.opened import Table
+from sparklr.spark.failures import explained, first_sentences
+from sparklr.spark.formats import opened
 from sparklr.spark.formats.parquet_table import ParquetTable
 from sparklr.spark.formats.plain import PlainCsv
 from sparklr.spark.parquet.files import Extent
 from sparklr.spark.parquet.schema import arrow_type
-from sparklr.spark.sql import words_in
+from sparklr.tables.base import Kind, Table
 
-
-class Kind(StrEnum):
-    NUMBER = "numeric"
-    TEXT = "text"
-    BOOLEAN = "boolean"
-    VECTOR = "a vector"
-    TIME = "a date or time"
-    OTHER = "of a type that cannot be a feature"
+if TYPE_CHECKING:
+    from sparklr.spark.passes.blocks import SparkBlocks
 
 
 def kind_of(data_type: T.DataType) -> Kind:
-    if isinstance(data_type, T.NumericType | T.NullType):
-        return Kind.NUMBER
-    if isinstance(data_type, T.StringType | T.CharType | T.VarcharType):
-        return Kind.TEXT
-    if isinstance(data_type, T.BooleanType):
-        return Kind.BOOLEAN
-    if isinstance(data_type, T.DateType | T.TimestampType | T.TimestampNTZType):
-        return Kind.TIME
-    numbers = isinstance(data_type, T.ArrayType) and isinstance(data_type.elementType, T.NumericType)
-    return Kind.VECTOR if numbers or is_vector(data_type) else Kind.OTHER
+    return Kind.of(data_type.simpleString())
 
 
 def is_vector(data_type: T.DataType) -> bool:
@@ -52,19 +37,20 @@ def is_vector(data_type: T.DataType) -> bool:
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Callers name columns as their settings or their model do; binding to the table's spelling is here."""
+class Selection(Table):
+    """A Spark DataFrame as a table."""
 
     frame: DataFrame
     # But for `derived`, the frame may be a bare scan of files that tasks can read, or split, for themselves.
     parquet: list[Extent] | None = None
     plain: PlainCsv | None = None
-    # Each expression that was asked for: the column that was appended for it, and those it refers to.
-    derived: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
+    derived: Mapping[str, tuple[str, list[str]]] = field(default_factory=dict)
+    remembered: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, table: Table) -> "Selection":
-        return cls(table.frame, table.direct if isinstance(table, ParquetTable) else None, table.plain)
+    def of(cls, table: opened.Table) -> "Selection":
+        direct = table.direct if isinstance(table, ParquetTable) else None
+        return cls(table.frame, direct, table.plain, remembered=table.remembered)
 
     @property
     def spark(self) -> SparkSession:
@@ -75,47 +61,36 @@ class Selection:
         return self.frame.schema.fields
 
     @cached_property
-    def _names(self) -> Names:
-        return Names([column.name for column in self._fields])
-
-    @property
-    def names(self) -> list[str]:
-        """The table's own columns."""
-        return [column.name for column in self._fields[: len(self._fields) - len(self.derived)]]
-
-    def has(self, name: str) -> bool:
-        return name in self.derived or name in self._names
-
-    def position(self, name: str, role: str = "column") -> int:
-        return self._names.position(self.derived[name][0] if name in self.derived else name, role)
+    def all_names(self) -> list[str]:
+        return [column.name for column in self._fields]
 
     def field(self, name: str, role: str = "column") -> T.StructField:
         return self._fields[self.position(name, role)]
 
-    def kind(self, name: str, role: str = "column") -> Kind:
-        return kind_of(self.field(name, role).dataType)
+    def sql_type(self, name: str, role: str = "column") -> str:
+        return self.field(name, role).dataType.simpleString()
 
-    def sources(self, name: str) -> list[str]:
-        """The table's columns that a column or expression is made from."""
-        return self.derived[name][1] if name in self.derived else [self.field(name).name]
+    def marks(self, position: int) -> Collection[str]:
+        return self._fields[position].metadata
 
-    def where(self, condition: str | None) -> "Selection":
-        if condition is None:
-            return self
-        with_flag = self.with_expression(condition, "`where` condition")
-        if with_flag.kind(condition) is not Kind.BOOLEAN:
-            raise InputError(f'`where` should be a condition, such as "year = 2013", but {condition!r} is not.')
-        flag = with_flag.field(condition).name
+    def is_all_missing(self, name: str) -> bool:
+        """Run a job, which ends at the first value. Parquet stores a column of nothing but nulls as integers."""
+        if self.frame.isStreaming:
+            return False
+        missing = sql.missing(f"c{self.position(name)}", self.kind(name) is Kind.NUMBER)
+        with explained():
+            return self.by_position().where(f"not {missing}").isEmpty()
+
+    def blocks(self, spec: ModelSpec, once: bool = False) -> "SparkBlocks":
+        from sparklr.spark.passes.blocks import SparkBlocks  # which imports this module
+
+        return SparkBlocks(self, spec, once)
+
+    def _filtered(self, with_flag: Self, flag: str) -> Self:
         kept = with_flag.frame.filter(F.col(quoted(flag)))
-        return Selection(kept if with_flag is self else kept.drop(flag), derived=self.derived)
+        return replace(self, frame=kept if with_flag is self else kept.drop(flag), parquet=None, plain=None)
 
-    def with_expression(self, text: str, role: str) -> "Selection":
-        """Make ``text`` usable as a column's name. In an expression, NaN counts as missing."""
-        if self.has(text):
-            return self
-        if re.fullmatch(r"\w+", text) and text.lower() not in ("true", "false"):
-            self.position(text, f"{role} column")
-        alias, used = f"_sparklr_{len(self._fields)}", self._mentioned(text)
+    def _appended(self, text: str, role: str, alias: str, used: list[str]) -> Self:
         floats = [name for name in used if isinstance(self.field(name).dataType, T.FloatType | T.DoubleType)]
         originals = {f"{alias}_{index}": F.col(quoted(name)) for index, name in enumerate(floats)}
         cleaned = {name: F.when(~F.isnan(quoted(name)), F.col(quoted(name))) for name in floats}
@@ -130,11 +105,7 @@ class Selection:
             cause = first_sentences(str(error))
             hint = "" if "Did you mean" in cause else suggestion(text, self.names)
             raise InputError(f"The {role} {text!r} is neither a column nor valid SQL: {cause}{hint}") from None
-        return replace(self, frame=frame, derived=self.derived | {text: (alias, used)})
-
-    def _mentioned(self, text: str) -> list[str]:
-        words = words_in(text)
-        return [name for name in self.names if name.casefold() in words]
+        return replace(self, frame=frame, derived={**self.derived, text: (alias, used)})
 
     def by_position(self) -> DataFrame:
         """The frame with its columns named c0, c1, ..., which no spelling or repetition can confuse."""
@@ -154,7 +125,7 @@ class Selection:
     def comparisons(self, names: Sequence[str]) -> dict[str, Comparison]:
         """Those of the expressions among ``names`` that tasks can work out."""
         found = (
-            Comparison.parse(text, used[0], self.field(used[0]).dataType.simpleString())
+            Comparison.parse(text, used[0], self.sql_type(used[0]))
             for text, (_, used) in self.derived.items()
             if text in names and len(used) == 1
         )

@@ -6,29 +6,27 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from sparklr.errors import InputError, type_name
-from sparklr.spark.formats.table import ReadOptions, Table, open_table
+from sparklr.spark.formats.table import ReadOptions, open_table
+from sparklr.spark.selection import Selection
 from sparklr.spark.session import adopt, is_frame, session
 
 
-def open_source(data: Any, options: ReadOptions, **expected: Any) -> Table:
+def open_source(data: Any, options: dict[str, Any], **expected: Any) -> Selection:
     """``data`` is a path, a table's name, a DataFrame, or an RDD of LabeledPoint or (label, features).
 
     ``expected`` is for the readers of text files; see ``open_table``.
     """
     if isinstance(data, str | os.PathLike):
-        return open_table(session(), os.fspath(data), options, **expected)
-    if given := [name for name, value in vars(options).items() if value is not None]:
-        raise InputError(f"The setting `{given[0]}` has no effect unless the data is a path.")
+        return Selection.of(open_table(session(), os.fspath(data), ReadOptions(**options), **expected))
     frame = _from_rdd(data) if hasattr(type(data), "mapPartitions") else data
     if not is_frame(frame):
         raise InputError(
-            f"The data should be a path, a Spark DataFrame or an RDD, not {type_name(data)}. "
-            "spark.createDataFrame makes a DataFrame of local rows."
+            f"The data should be a path, a Spark or pandas DataFrame, a pyarrow Table or an RDD, not {type_name(data)}."
         )
     if frame.isStreaming:
         raise InputError("A streaming DataFrame can be scored, but not trained on or evaluated.")
     adopt(frame.sparkSession)
-    return Table(frame, "frame")
+    return Selection(frame)
 
 
 def _from_rdd(rdd: Any) -> DataFrame:

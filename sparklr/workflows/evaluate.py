@@ -12,8 +12,7 @@ from sparklr.model.fitted import FittedModel
 from sparklr.model.result import DataNotes
 from sparklr.model.segments import SegmentedAssessment, assess_segments
 from sparklr.settings.applying import EvaluateSettings
-from sparklr.spark.passes.blocks import SparkBlocks
-from sparklr.spark.selection import Selection
+from sparklr.tables.base import Table
 from sparklr.workflows.data.binding import check_columns, open_for
 from sparklr.workflows.data.guards import refuse_no_rows
 from sparklr.workflows.data.loading import read_trials
@@ -52,7 +51,7 @@ def evaluate(fitted: FittedModel, data: Any, settings: EvaluateSettings) -> Eval
     return Evaluation(**vars(summarise(found.sums, classes)), data=notes, segments=largest_first)
 
 
-def _trials(fitted: FittedModel, selection: Selection, label: str, settings: EvaluateSettings) -> Trials | None:
+def _trials(fitted: FittedModel, selection: Table, label: str, settings: EvaluateSettings) -> Trials | None:
     """Another label is taken for one outcome per row, unless it comes with `trials`."""
     trained = fitted.read_spec.trials if label == fitted.read_spec.label else None
     column = settings.trials or (None if trained is None else trained.column)
@@ -62,11 +61,11 @@ def _trials(fitted: FittedModel, selection: Selection, label: str, settings: Eva
     return read_trials(selection, label, column, None if trained is None else trained.shares)
 
 
-def _assessed(fitted: FittedModel, selection: Selection, spec: ModelSpec) -> SegmentedAssessment:
+def _assessed(fitted: FittedModel, selection: Table, spec: ModelSpec) -> SegmentedAssessment:
     check_columns(fitted, selection)
     if spec.weight is not None and selection.kind(spec.weight, "weight column") != "numeric":
         raise InputError(f"The weight column {spec.weight!r} should be numeric.")
-    with SparkBlocks(with_segment(selection, spec.segment), spec, once=True) as blocks:
+    with with_segment(selection, spec.segment).blocks(spec, once=True) as blocks:
         found = blocks.aggregate(assess_segments, fitted.scorer)
     found.whole.row_counts.refuse_faults()
     return found

@@ -24,11 +24,11 @@ from sparklr.model.fitted import FittedModel
 from sparklr.model.io import MODEL_FILE
 from sparklr.settings.retraining import RetrainSettings
 from sparklr.solvers.run import Stop
-from sparklr.spark.session import session_for
 from sparklr.storage.location import locate, redact
 from sparklr.workflows.data.holdout import as_moment
 from sparklr.workflows.data.loading import Dataset, load
 from sparklr.workflows.models import REPORT_FILE, render_report
+from sparklr.workflows.opening import session_for
 from sparklr.workflows.retrain_report import sections
 from sparklr.workflows.validation import Challenger, Champion, open_champion
 

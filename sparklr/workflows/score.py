@@ -48,6 +48,7 @@ def score(fitted: FittedModel, version: int | None, model: Location, settings: S
     check_apart(folder, [locate(settings.data)], model)
     check_output(folder, settings.overwrite)
     selection = open_for(fitted, settings.data, settings, copied=True)
+    assert isinstance(selection, Selection)
     _check(fitted, selection, _ADDED if version is None else (*_ADDED, VERSION_COLUMN))
     if folder.exists():
         # A glob or a catalog table does not say by its name where its files are.

@@ -8,10 +8,10 @@ from sparklr.model.fitted import FittedModel
 from sparklr.model.scorer import Scorer
 from sparklr.settings.training import TrainSettings
 from sparklr.solvers.run import Stop
-from sparklr.spark.session import session_for
 from sparklr.storage.location import locate
 from sparklr.workflows.data.loading import load
 from sparklr.workflows.models import check_destination, open_model, save_model
+from sparklr.workflows.opening import session_for
 
 log = logging.getLogger(__name__)
 

@@ -32,9 +32,8 @@ from sparklr.model.fitted import FittedModel
 from sparklr.model.result import FitResult
 from sparklr.report.facts import cautions
 from sparklr.settings.retraining import RetrainSettings
-from sparklr.spark.passes.blocks import SparkBlocks
-from sparklr.spark.selection import Selection
 from sparklr.storage.location import redact
+from sparklr.tables.base import Table
 from sparklr.workflows.data.binding import check_columns
 from sparklr.workflows.data.loading import Dataset
 from sparklr.workflows.models import read_version
@@ -163,7 +162,7 @@ class Challenger:
         selection = self._selection.with_expression(split.column, f"champion's {split.by}")
         assert test_set.spec.split is not None
         holdout_only = replace(test_set.spec, split=replace(test_set.spec.split, train=Span(0, 0)), missing="impute")
-        with SparkBlocks(selection, holdout_only) as blocks:
+        with selection.blocks(holdout_only) as blocks:
             return self._compared(blocks, test_set, champion)
 
     def _compared(
@@ -192,8 +191,7 @@ class Challenger:
         plan = ScanPlan.of(dataset.spec, dataset.statistics, dataset.classes, self._sampling_weights)
         if earlier is not None:
             plan = plan.oversampling_after(earlier.periods, self._in_cases(self.fitted).rows)
-        columns = selection.frame.schema.fields[: len(selection.names)] if selection else []
-        schema = {column.name: column.dataType.simpleString() for column in columns}
+        schema = selection.schema() if selection else {}
         weights = dataset.encoding.class_weight
         named = {} if weights is None else dict(zip(dataset.classes.texts, weights.tolist(), strict=True))
         named = {text: weight for text, weight in named.items() if weight != 1}
@@ -221,7 +219,7 @@ class Challenger:
         return replace(metrics, rows=sum(one.rows for one in per_class), per_class=per_class)
 
     @property
-    def _selection(self) -> Selection:
+    def _selection(self) -> Table:
         assert self.dataset.selection is not None
         return self.dataset.selection
 

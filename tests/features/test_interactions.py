@@ -8,14 +8,10 @@ from pytest import approx
 from scipy.special import expit, logit
 
 from sparklr import InputError
-from sparklr.data.spec import Category, Number
 from tests.local import T, by_term, column, fit
 from tests.scoring import scorers
 
-AGE, Y = Number(("age",)), Number(("y",))
-A, B, C = (Category((name,), (False,)) for name in "abc")
-AB, AC = (Category(("a", name), (False, False)) for name in "bc")
-KINDS = {"age": "numeric", "y": "numeric", "a": "text", "b": "text", "c": "text"}
+PRODUCT = {"features": "age,y", "interactions": "age:y"}
 
 
 def people(seed=0, n_rows=20_000, n_classes=2):
@@ -36,7 +32,7 @@ def people(seed=0, n_rows=20_000, n_classes=2):
 @pytest.mark.parametrize("partitions", [1, 3])
 def test_a_factor_is_imputed_and_then_multiplied(partitions):
     frame = people()
-    model = fit(frame, partitions, [AGE, Y, Number(("age", "y"))])
+    model = fit(frame, partitions, **PRODUCT)
     filled = frame.assign(gap=frame.age.isna() * 1, age=frame.age.fillna(frame.age.mean()))
     expected = smf.logit("label ~ age + gap + y + age:y", filled).fit(disp=0)
     assert column(model) == approx(expected.params, rel=1e-6) and by_term(model)["age:y"] == approx(0.09, abs=0.015)
@@ -46,20 +42,20 @@ def test_a_factor_is_imputed_and_then_multiplied(partitions):
 def test_a_penalised_product_is_standardised_as_it_is_imputed():
     frame = people(n_rows=2000)
     product = frame.assign(product=frame.age.fillna(frame.age.mean()) * frame.y)
-    model = fit(frame, 1, [AGE, Y, Number(("age", "y"))], reg=0.01)
-    assert column(model) == approx(column(fit(product, 1, [AGE, Y, Number(("product",))], reg=0.01)))
+    model = fit(frame, 1, reg=0.01, **PRODUCT)
+    assert column(model) == approx(column(fit(product, 1, features="age,y,product", reg=0.01)))
 
 
 def test_the_scale_of_a_slope_per_level_is_its_own():
     frame = people(n_rows=2000).assign(y=lambda frame: frame.y * np.where(frame.a == "q", 1, 100))
-    scales = by_term(fit(frame, 2, [A, Y, Category(("a",), (False,), "y")]), "scale")
+    scales = by_term(fit(frame, 2, features="a,y", interactions="a:y"), "scale")
     assert [scales[f"a={level}:y"] for level in "qr"] == approx([(frame.y * (frame.a == a)).std(ddof=0) for a in "qr"])
 
 
 @pytest.mark.parametrize("scorer", scorers.ALL)
 def test_every_scorer_imputes_factors_and_averages_over_a_new_level(scorer, spark, tmp_path):
     frame = people().dropna()
-    product = scorers.fit(frame, KINDS, features=[AGE, Y, Number(("age", "y"))])
+    product = fit(frame, **PRODUCT)
     at_the_mean = product.predict_proba(pd.DataFrame({"age": [frame.age.mean()], "y": [1.0]}))[0, 1]
     rows = {"age": [None, frame.age.mean()], "y": [1.0, 1.0]}
     assert scorers.positive(scorer, product, rows, spark, tmp_path) == approx([at_the_mean] * 2)
@@ -74,15 +70,14 @@ def test_every_scorer_imputes_factors_and_averages_over_a_new_level(scorer, spar
         additive.predict(pd.DataFrame({"a": ["s"], "b": ["w"]}))[0],
         margin[(frame.a == "q") & (frame.b == "v")].mean(),
     ]
-    crossed = scorers.fit(frame, KINDS, features=[A, B, AB])
+    crossed = fit(frame, features="a,b", interactions="a:b")
     assert scorers.positive(scorer, crossed, rows, spark, tmp_path) == approx(expit(expected))
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_no_prediction_depends_on_units_names_or_order(seed):
     rng = np.random.default_rng(seed)
-    derived = [Number(("age", "y")), Number(("age", "age")), AB, AC, Category(("a",), (False,), "age")]
-    features = [AGE, Y, A, B, C, *(feature for feature in derived if rng.random() < 0.7)]
+    pairs = [pair for pair in ("age:y", "age:age", "a:b", "a:c", "a:age") if rng.random() < 0.7]
     frame, rows = people(seed, 4000, 2 + seed % 2), people(seed + 100, 300)
     rows.loc[:9, ["a", "b"]] = "s", "w"
     for name, gap in (("y", np.nan), ("a", "new"), ("b", "new"), ("c", "new")):
@@ -93,9 +88,9 @@ def test_no_prediction_depends_on_units_names_or_order(seed):
     def rewritten(table):
         return table.replace(renamed).assign(age=(table.age + shift[0]) * scale[0], y=(table.y + shift[1]) * scale[1])
 
-    reordered = [features[index] for index in rng.permutation(5)] + features[:4:-1]
-    other = fit(rewritten(frame).sample(frac=1, random_state=seed), 3, reordered)
-    assert other.predict_proba(rewritten(rows)) == approx(fit(frame, 1, features).predict_proba(rows), abs=1e-6)
+    reordered = {"features": rng.permutation(["age", "y", "a", "b", "c"]).tolist(), "interactions": pairs[::-1]}
+    other = fit(rewritten(frame).sample(frac=1, random_state=seed), 3, **reordered)
+    assert other.predict_proba(rewritten(rows)) == approx(fit(frame, interactions=pairs).predict_proba(rows), abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["(intercept)", "c=b"])

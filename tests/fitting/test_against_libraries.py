@@ -13,7 +13,6 @@ from scipy import optimize, sparse, special
 from sklearn.linear_model import LogisticRegression
 
 from sparklr import InputError
-from sparklr.data.spec import Category, Number
 from tests.local import by_term, column, columns_of, fit, simulate, sparse_vectors
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -78,20 +77,13 @@ def test_categories_and_interactions_match_a_formula():
         {"a": rng.choice(list("pqr"), 2000), "b": rng.choice([2, 10], 2000), "x": rng.normal(size=2000)}
     )
     frame["label"] = (rng.logistic(size=2000) < frame.x * (frame.a == "q") + (frame.b == 2)).astype(int)
-    features = [
-        Category(("a",), (False,)),
-        Category(("b",), (True,)),
-        Category(("a", "b"), (False, True)),
-        Number(("x",)),
-        Category(("a",), (False,), "x"),
-        Number(("x", "x")),
-    ]
-    model = fit(frame, 3, features)
+    model = fit(frame, 3, categorical="b", interactions="a:b,a:x,x:x")
     reference = smf.logit("label ~ a * C(b) + x + a:x + I(x**2)", frame).fit(disp=0)
-    names = ["(intercept)", "a=q", "a=r", "b=10", "a=q:b=10", "a=r:b=10", "x", "a=q:x", "a=r:x", "x^2"]
+    names = ["(intercept)", "a=q", "a=r", "b=10", "x", "a=q:b=10", "a=r:b=10", "a=q:x", "a=r:x", "x^2"]
     assert list(by_term(model)) == names
-    assert column(model) == approx(reference.params.to_numpy(), rel=1e-6)
-    assert column(model, "std_error") == approx(reference.bse.to_numpy(), rel=1e-6)
+    order = [0, 1, 2, 3, 6, 4, 5, 7, 8, 9]  # the formula has x after the crossed categories
+    assert column(model) == approx(reference.params.to_numpy()[order], rel=1e-6)
+    assert column(model, "std_error") == approx(reference.bse.to_numpy()[order], rel=1e-6)
 
 
 GRID = list(itertools.product([0, 0.5, 1], [2, 3], [1.0, 0.2], [False, True]))

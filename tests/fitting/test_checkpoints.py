@@ -34,7 +34,7 @@ def interrupt(monkeypatch, tmp_path):
 
         with monkeypatch.context() as patch, pytest.raises(Killed):
             patch.setattr(Checkpoints, "save", save_then_die)
-            fit(data, checkpoints=locate(tmp_path), **settings)
+            fit(data, checkpoint_dir=tmp_path, **settings)
         return sorted(tmp_path.iterdir())
 
     return run
@@ -48,7 +48,7 @@ def interrupt(monkeypatch, tmp_path):
 def test_a_rerun_resumes_to_the_same_optimum(interrupt, tmp_path, settings):
     files = interrupt(DATA, **settings)
     assert pq.read_table(files[-1]).column_names == ["weight"]
-    resumed, whole = fit(DATA, checkpoints=locate(tmp_path), **settings), fit(DATA, **settings)
+    resumed, whole = fit(DATA, checkpoint_dir=tmp_path, **settings), fit(DATA, **settings)
     assert resumed.result.resumed_from == 2 and whole.result.resumed_from is None
     assert column(resumed) == approx(column(whole), abs=2e-5)
     assert resumed.result.passes < whole.result.passes or settings.get("solver") in ("gd", "lbfgs")
@@ -57,7 +57,7 @@ def test_a_rerun_resumes_to_the_same_optimum(interrupt, tmp_path, settings):
 def test_repartitioned_rows_are_the_same_rows(interrupt, tmp_path):
     interrupt(DATA)
     backwards = {name: values[::-1] for name, values in DATA.items()}
-    assert fit(backwards, 3, checkpoints=locate(tmp_path)).result.resumed_from == 2
+    assert fit(backwards, 3, checkpoint_dir=tmp_path).result.resumed_from == 2
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_repartitioned_rows_are_the_same_rows(interrupt, tmp_path):
 )
 def test_other_data_or_settings_never_resume(interrupt, tmp_path, data, settings, slope):
     interrupt(T)
-    model = fit(data, checkpoints=locate(tmp_path), **settings)
+    model = fit(data, checkpoint_dir=tmp_path, **settings)
     assert model.result.resumed_from is None and column(model)[1] == approx(slope, abs=1e-6)
 
 
@@ -84,7 +84,7 @@ def test_other_data_or_settings_never_resume(interrupt, tmp_path, data, settings
 def test_a_torn_checkpoint_gives_way_to_the_one_before(interrupt, tmp_path, damage):
     newest = interrupt(DATA)[-1]
     newest.write_bytes(damage(newest.read_bytes()))
-    assert fit(DATA, checkpoints=locate(tmp_path)).result.resumed_from == 1
+    assert fit(DATA, checkpoint_dir=tmp_path).result.resumed_from == 1
 
 
 def test_clearing_touches_only_checkpoints(interrupt, tmp_path):

@@ -8,11 +8,8 @@ from scipy import sparse
 from scipy.special import expit
 
 from sparklr import InputError
-from sparklr.data.spec import Category, Number
 from sparklr.settings.training import FitSettings
 from tests.local import M, T, by_term, fit, sparse_vectors
-
-A, B, X = Category(("a",), (False,)), Category(("b",), (False,)), Number(("x",))
 
 
 def table(n_classes, n_rows=3000):
@@ -35,9 +32,9 @@ def test_a_penalised_odds_ratio_is_against_a_named_level():
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("extra", [[], [Category(("a", "b"), (False, False))], [Category(("a",), (False,), "x")]])
+@pytest.mark.parametrize("extra", [[], ["a:b"], ["a:x"]])
 def test_a_vanishing_penalty_gives_the_unpenalised_odds_ratios(extra, intercept, n_classes):
-    data, settings = table(n_classes), {"features": [A, B, X, *extra], "intercept": intercept}
+    data, settings = table(n_classes), {"interactions": extra, "intercept": intercept}
     plain, penalised = fit(data, **settings), fit(data, reg=1e-9, **settings)
     expected, found = ratios(plain), ratios(penalised)
     expected = {key: ratio for key, ratio in expected.items() if key[1] not in plain.result.aliased}

@@ -12,7 +12,8 @@ from sklearn.metrics import log_loss
 from sparklr.errors import InputError
 from sparklr.settings.training import FitSettings
 from sparklr.workflows.data.holdout import choose_folds
-from tests.local import EXACT_SOLVERS, T, by_term, column, columns_of, fit, load, simulate
+from sparklr.workflows.data.loading import load
+from tests.local import EXACT_SOLVERS, T, by_term, column, columns_of, fit, simulate, table_of
 
 
 def test_gd_with_a_learning_rate_is_the_textbook_update():
@@ -98,9 +99,9 @@ def test_the_tuning_curve_is_each_folds_own_fit(solver, partitions):
     matrix, label = simulate(5, 600, 30, strength=0.5)
     data, values = {"v": list(matrix), "label": label}, {"reg": "1e-3,0.1,10", "folds": 3, "standardize": False}
     model = fit(data, partitions, solver=solver, **values)
-    loaded = load(data, FitSettings.of(values))
-    rows, _ = choose_folds(loaded.blocks, loaded.encoding, None, 3, 600)
-    fold = np.concatenate(rows.aggregate(lambda blocks: [block.fold for block in blocks]))
+    with load(table_of(data), FitSettings.of(values)) as loaded:
+        rows, _ = choose_folds(loaded.blocks, loaded.encoding, None, 3, 600)
+        fold = np.concatenate(rows.aggregate(lambda blocks: [block.fold for block in blocks]))
     expected = []
     for reg in (10, 0.1, 1e-3):
         held_out = np.empty(600)

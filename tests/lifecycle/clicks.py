@@ -8,18 +8,14 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import expit
 
-from sparklr.data.packing import pack
-from sparklr.data.spec import Category, Hashed, ModelSpec, Number, Trials, Vector
 from sparklr.glm.fit import fit_dataset
 from sparklr.lifecycle import records
 from sparklr.lifecycle.profile import Profile
 from sparklr.lifecycle.records import Version
-from sparklr.model.fitted import ReadSpec
 from sparklr.settings.retraining import RetrainSettings
-from sparklr.workflows.data.holdout import choose_split
-from sparklr.workflows.data.loading import prepare, surveyed
+from sparklr.workflows.data.loading import load
 from sparklr.workflows.validation import Challenger, Champion
-from tests.local import Partitions
+from tests.local import table_of
 
 START = pd.Timestamp("2024-01-01", tz="UTC")  # a Monday
 COUNTRIES = {"us": 0.45, "de": 0.22, "fr": 0.15, "jp": 0.1, "br": 0.05, "nz": 0.03}
@@ -171,9 +167,9 @@ class Service:
                 0,
             )
             table = broken(self.world.table(first, end), change, periods)
-        dataset = _load(table, settings)
-        fitted = fit_dataset(dataset, settings, self.champion and self.champion.fitted.scorer)
-        findings, profile = Challenger(fitted, settings.as_of, dataset, settings).judge(self.champion)
+        with load(_table(table, settings), settings, settings.segment) as dataset:
+            fitted = fit_dataset(dataset, settings, self.champion and self.champion.fitted.scorer)
+            findings, profile = Challenger(fitted, settings.as_of, dataset, settings).judge(self.champion)
         version = Version(1, "-", START, settings.as_of, findings.passed, None, (), {}, {})
         self.latest = Champion(version, fitted, records.decode(records.encode(profile, None), Profile, None))
         if findings.passed:
@@ -192,29 +188,12 @@ def failures(findings):
     return {check.name: check.reason for check in findings.checks if not check.passed}
 
 
-def _load(frame, settings):
+def _table(frame, settings):
     table = pa.Table.from_pandas(frame, preserve_index=False)
     if "embedding" in settings.features:
         values = np.nan_to_num(frame[["score", "price", "visits"]].to_numpy(float))
         table = table.append_column("embedding", pa.FixedSizeListArray.from_arrays(values.ravel(), 3))
-    features = [
-        _feature(name, table.schema.field(name).type) for name in settings.features if name not in settings.hash
-    ]
-    features += [Hashed(tuple(sorted(settings.hash)), settings.hash_bits)] * bool(settings.hash)
-    split = choose_split(None, settings)
-    trials = settings.trials and Trials(settings.trials, False)
-    roles = {"weight": settings.weight, "offset": settings.offset, "segment": settings.segment, "trials": trials}
-    spec = ModelSpec(tuple(features), settings.label, split=split, **roles)
-    half = len(table) // 2
-    blocks = Partitions([list(pack(part.to_batches(), spec)) for part in (table[:half], table[half:])])
-    read_spec = ReadSpec(settings.label, settings.weight, split, settings.negative_rate, {}, trials=trials)
-    return prepare(blocks, spec, surveyed(blocks, spec, settings), settings, "bigint", read_spec)
-
-
-def _feature(name, kind):
-    if name == "embedding":
-        return Vector(name)
-    return Number((name,)) if pa.types.is_floating(kind) or pa.types.is_integer(kind) else Category((name,), (False,))
+    return table_of(table, 2)
 
 
 IDS = {"features": [*FEATURES, "user", "campaign"], "hash": ["user", "campaign"], "hash_bits": 18, "reg": 1e-3}

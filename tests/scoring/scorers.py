@@ -1,7 +1,6 @@
 """Every way to score rows, behind one signature, so that a test can hold each to the same known answer."""
 
 import uuid
-from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -9,8 +8,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sparklr.api import Model
-from sparklr.data.spec import Category
 from sparklr.export.sql import expression
 from sparklr.settings.applying import ScoreSettings
 from sparklr.spark.scoring import frames
@@ -24,20 +21,14 @@ OWN = ["predict_proba", "transform", "transform in NumPy", *ROUTES]
 ALL = [*OWN, "sql", "onnx"]
 
 
-def fit(table, kinds, types=None, **settings):
-    """A fit with no JVM, which records its columns as a fit through Spark does."""
-    fitted = local.fit(table, **settings).fitted
-    return Model(replace(fitted, read_spec=replace(fitted.read_spec, kinds=kinds, types=types or {})))
-
-
-def quarters(low, high, kind, hashed=False, types=None, **settings):
+def quarters(low, high, hashed=False, **settings):
     """A model of one column, c. The probability is 1/4 at ``low``, 3/4 at ``high``, and 1/2 at a new level."""
     values = pa.array([low, high], settings.pop("type", None)).take([0] * 4 + [1] * 4)
     if hashed:
         settings |= {"hash": "c", "reg": 1e-9}
     else:
-        settings["features"] = [Category(("c",), (kind == "numeric",))]
-    return fit({"c": values, "label": local.T["label"]}, {"c": kind}, types, **settings)
+        settings["categorical"] = "c"
+    return local.fit({"c": values, "label": local.T["label"]}, **settings)
 
 
 def write(table, folder):

@@ -16,9 +16,8 @@ from sparklr.model.feed import BROKEN, Counts, faults
 from sparklr.storage.location import locate
 from sparklr.workflows import score_folder
 from tests import local
-from tests.scoring.scorers import ALL, ROUTES, fit, positive, quarters, run_score, write
+from tests.scoring.scorers import ALL, ROUTES, positive, quarters, run_score, write
 
-KINDS = {"x": "numeric", "c": "text"}
 TRAINING = {"x": local.T["x"] * 2, "c": ["a"] * 8 + ["b"] * 8, "label": local.T["label"] * 2}
 GOOD = {"x": [0.0, 1.0] * 20, "c": ["a", "b"] * 20}
 FEEDS = {
@@ -32,7 +31,7 @@ FEEDS = {
 
 @pytest.fixture(scope="module")
 def model():
-    return fit(TRAINING, KINDS)
+    return local.fit(TRAINING)
 
 
 def contents(folder):
@@ -80,7 +79,7 @@ def test_force_scores_it_anyway(model, spark, tmp_path, capsys):
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_imputed_values_are_counted(route, spark, tmp_path):
-    model = fit(TRAINING | {"h": ["u", "v"] * 8}, KINDS | {"h": "text"}, hash="h")
+    model = local.fit(TRAINING | {"h": ["u", "v"] * 8}, hash="h")
     rows = {"x": [None, np.nan, None, 1.0], "c": ["a", None, "b", None], "h": [None, "u", "v", "u"]}
     assert run_score(model, write(rows, tmp_path), tmp_path / "out", **ROUTES[route]).imputed == {
         "x": 3,
@@ -123,14 +122,14 @@ def test_evaluate_warns(model, spark, tmp_path, caplog):
 
 @pytest.mark.parametrize("scorer", ALL)
 def test_a_model_that_may_not_impute_leaves_gaps_unscored(scorer, spark, tmp_path):
-    fit(TRAINING, KINDS, missing="error").save(tmp_path / "m")
+    local.fit(TRAINING, missing="error").save(tmp_path / "m")
     rows = {"x": [0.0, 1.0, None, np.nan, 1.0, 1.0], "c": ["a", "b", "a", "a", None, "new"]}
     found = positive(scorer, sparklr.load(tmp_path / "m"), rows, spark, tmp_path)
     assert found == approx([0.25, 0.75, np.nan, np.nan, np.nan, 0.75], nan_ok=True)
 
 
 def test_gaps_that_may_not_be_imputed_are_unscorable_in_results(spark, tmp_path):
-    model = quarters("a", "b", "text", hashed=True, missing="error")
+    model = quarters("a", "b", hashed=True, missing="error")
     data = write({"c": ["a", None, "b"], "label": [0, 1, 1]}, tmp_path)
     counts = run_score(model, data, tmp_path / "out")
     assert (counts.unscorable, counts.imputed) == (1, {})
@@ -140,5 +139,5 @@ def test_gaps_that_may_not_be_imputed_are_unscorable_in_results(spark, tmp_path)
 
 def test_a_boolean_with_only_empty_cells_is_missing(spark, tmp_path):
     (tmp_path / "rows.csv").write_text("id,c\n1,\n2,\n")
-    counts = run_score(quarters(False, True, "boolean"), tmp_path / "rows.csv", tmp_path / "out", force=True)
+    counts = run_score(quarters(False, True), tmp_path / "rows.csv", tmp_path / "out", force=True)
     assert counts.imputed == {"c": 2}

@@ -12,7 +12,7 @@ import sparklr
 from sparklr import InputError
 from sparklr.storage.location import Location, StorageError
 from tests import local
-from tests.scoring.scorers import fit, write
+from tests.scoring.scorers import write
 
 # Runs where "disk" is a small file system of its own. Each attempt is made with just so many bytes free.
 PRELUDE = """
@@ -89,7 +89,7 @@ def test_the_earlier_model_comes_back_if_the_report_fails_late(tmp_path, monkeyp
 
 
 def test_scoring_says_so_once_on_either_route(tmp_path):
-    fit(local.T, {"x": "numeric"}).save(tmp_path / "old")
+    local.fit(local.T).save(tmp_path / "old")
     small, large = (write({"x": np.random.default_rng(0).normal(size=size)}, tmp_path) for size in (10, 50_000))
     outcome, log = on_a_small_disk(SCORING, tmp_path, small, large)
     assert outcome == [[2, 2], True]

@@ -7,12 +7,12 @@ import pytest
 
 from sparklr import InputError
 from tests import local
-from tests.scoring.scorers import ROUTES, fit, run_score, write
+from tests.scoring.scorers import ROUTES, run_score, write
 
 
 @pytest.fixture(scope="module")
 def model():
-    return fit(local.T, {"x": "numeric"})
+    return local.fit(local.T)
 
 
 def test_each_day_is_a_partition(model, spark, tmp_path):

@@ -13,11 +13,11 @@ from pytest import approx
 
 import sparklr
 from sparklr.data.packing import positions
-from sparklr.data.spec import Category, Span, Split
+from sparklr.data.spec import Span, Split
 from sparklr.data.spelling import canonical, canonical_levels
 from sparklr.export.spellings import all_spellings
 from tests import local
-from tests.scoring.scorers import ALL, fit, positive, quarters, write
+from tests.scoring.scorers import ALL, positive, quarters, write
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "model-v1-spellings"
 ZURICH, VIETNAM = "Z\u00fcrich", "Vi\u1ec7t Nam"
@@ -37,26 +37,25 @@ LETTERS = "ae \u00a0\u00e9\u00ea\u1ec7\u0301\u0302\u0323\u212b\u00c5\u1112\u1161
 
 @pytest.mark.parametrize("scorer", ALL)
 def test_every_scorer_finds_the_level(scorer, spark, tmp_path):
-    found = positive(scorer, quarters(ZURICH, VIETNAM, "text"), {"c": list(SPELLED)}, spark, tmp_path)
+    found = positive(scorer, quarters(ZURICH, VIETNAM), {"c": list(SPELLED)}, spark, tmp_path)
     assert found == approx(list(SPELLED.values()))
 
 
 def test_so_do_buckets():
-    found = quarters(ZURICH, VIETNAM, "text", hashed=True).predict_proba(pa.table({"c": list(SPELLED)}))
+    found = quarters(ZURICH, VIETNAM, hashed=True).predict_proba(pa.table({"c": list(SPELLED)}))
     assert found[:, 1] == approx(list(SPELLED.values()), abs=1e-5)
 
 
 @pytest.mark.parametrize("scorer", ["predict_proba", "sql", "onnx"])
 def test_so_do_crossed_levels(scorer, spark, tmp_path):
     data = {"a": [ZURICH] * 4 + [VIETNAM] * 4, "b": ["\u00e9"] * 8, "label": local.T["label"]}
-    features = [Category(keys, (False,) * len(keys)) for keys in (("a",), ("b",), ("a", "b"))]
-    model = fit(data, {"a": "text", "b": "text"}, features=features)
+    model = local.fit(data, interactions="a:b")
     found = positive(scorer, model, {"a": list(SPELLED), "b": ["e\u0301"] * 8}, spark, tmp_path)
     assert found == approx(list(SPELLED.values()))
 
 
 def test_transform_finds_a_level_with_too_many_spellings_to_list(spark, tmp_path):
-    model = quarters("\u00e9" * 8, "b", "text")
+    model = quarters("\u00e9" * 8, "b")
     assert positive("transform", model, {"c": ["e\u0301\u00e9" * 4]}, spark, tmp_path) == approx([0.25])
 
 

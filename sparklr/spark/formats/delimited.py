@@ -17,13 +17,14 @@ from sparklr.export.sql_text import quoted, string
 from sparklr.spark.formats.cells import Kind
 from sparklr.spark.formats.dialect import Dialect, find_dialect, ragged
 from sparklr.spark.formats.lines import BLANKS, DELIMITERS, FieldSplitter, LineSplitter, Survey
-from sparklr.spark.formats.opened import ROW_LABELS, Table
+from sparklr.spark.formats.opened import Table
 from sparklr.spark.formats.options import Expected, ReadOptions
 from sparklr.spark.formats.plain import PlainCsv
 from sparklr.spark.formats.source import Source, not_utf8
 from sparklr.spark.formats.spelling import Spelling
 from sparklr.spark.formats.types import Typing, all_nulls
 from sparklr.spark.session import setting
+from sparklr.tables.base import ROW_LABELS
 
 logger = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pyspark.sql import functions as F
 
 from sparklr.export.sql_text import quoted
-from sparklr.spark.formats.opened import NAMED_INDEX
 from sparklr.spark.parquet.footers import read_schemas
 from sparklr.spark.parquet.frames import Scan
+from sparklr.tables.base import NAMED_INDEX
 
 
 def with_index_marked(scan: Scan) -> Scan:

@@ -38,6 +38,7 @@ class SparkBlocks:
         """With ``once``, only one pass is expected, and nothing is kept for a second."""
         self._spark, self._selection, self._layout = selection.spark, selection, spec
         self.limits = Limits.of(self._spark)
+        self.cores, self.result_bytes = self.limits.cores, self.limits.result_bytes
         self._scratch = Scratch(uuid.uuid4().hex, 0 if once else self.limits.scratch_bytes)
         self._places: set[str] = set()
         self._broadcasts: list[Any] = []

@@ -28,10 +28,11 @@ from sparklr.spark.parquet.reading import NotDirect
 from sparklr.spark.passes.jobs import Handles, everywhere
 from sparklr.spark.scoring.files import FileScorer
 from sparklr.spark.scoring.frames import scored
-from sparklr.spark.selection import Kind, Selection, kind_of
+from sparklr.spark.selection import Selection, kind_of
 from sparklr.spark.session import Limits, is_local
 from sparklr.spark.shipping import ship
 from sparklr.storage.location import Location, StorageError
+from sparklr.tables.base import Kind
 
 log = logging.getLogger(__name__)
 

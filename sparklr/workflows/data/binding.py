@@ -1,22 +1,18 @@
 """Opening data for a model that is already trained."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from sparklr.errors import InputError, listing
-from sparklr.export import sql
 from sparklr.model.column_types import ColumnType, check_types, of_sql
 from sparklr.model.fitted import FittedModel
 from sparklr.settings.reading import DataSettings
-from sparklr.spark.failures import explained
-from sparklr.spark.selection import Kind, Selection
-from sparklr.spark.sources import open_source
+from sparklr.tables.base import Kind, Table
 from sparklr.terms.base import CategoryTerms, VectorTerms
-from sparklr.workflows.data.loading import read_options
+from sparklr.workflows.opening import open_data
 
 
-def open_for(fitted: FittedModel, data: Any, settings: DataSettings, copied: bool = False) -> Selection:
+def open_for(fitted: FittedModel, data: Any, settings: DataSettings, copied: bool = False) -> Table:
     """A text file is read with the types that the model was trained on.
 
     ``copied`` says that the other columns will be written out, so that keys among them must keep every character.
@@ -28,9 +24,9 @@ def open_for(fitted: FittedModel, data: Any, settings: DataSettings, copied: boo
     # A column of empty cells would otherwise be text.
     booleans = {name: "boolean" for name in kinds if kinds[name] == Kind.BOOLEAN}
     known: dict[str, Any] = {"types": booleans} | ({"width": vectors[0][1].width} if vectors else {})
-    table = open_source(
+    return open_data(
         data,
-        read_options(settings),
+        settings,
         remembered=fitted.read_spec.reading or known,
         numeric=numeric,
         text=text,
@@ -38,7 +34,6 @@ def open_for(fitted: FittedModel, data: Any, settings: DataSettings, copied: boo
         levels=_text_levels(fitted),
         copied=copied,
     )
-    return Selection.of(table).where(settings.where)
 
 
 def _text_levels(fitted: FittedModel) -> dict[str, Sequence[str]]:
@@ -54,25 +49,16 @@ def _text_levels(fitted: FittedModel) -> dict[str, Sequence[str]]:
     return found
 
 
-def check_columns(fitted: FittedModel, selection: Selection) -> None:
+def check_columns(fitted: FittedModel, selection: Table) -> None:
     spec = fitted.scorer.spec
     if missing := [name for name in spec.columns if not selection.has(name)]:
         raise InputError(
             f"The data lacks {listing(missing)}, which the model needs. It has {listing(selection.names, 20)}."
         )
     types = {name: _type(selection, name) for name in spec.columns}
-    check_types(fitted, types, partial(_is_all_missing, selection))
+    check_types(fitted, types, selection.is_all_missing)
 
 
-def _type(selection: Selection, name: str) -> tuple[ColumnType, str]:
-    spelled = selection.field(name).dataType.simpleString()
+def _type(selection: Table, name: str) -> tuple[ColumnType, str]:
+    spelled = selection.sql_type(name)
     return ColumnType.OTHER if selection.kind(name) is Kind.OTHER else of_sql(spelled), spelled
-
-
-def _is_all_missing(selection: Selection, name: str) -> bool:
-    """Run a job, which ends at the first value. Parquet stores a column of nothing but nulls as integers."""
-    if selection.frame.isStreaming:
-        return False
-    missing = sql.missing(f"c{selection.position(name)}", selection.kind(name) is Kind.NUMBER)
-    with explained():
-        return selection.by_position().where(f"not {missing}").isEmpty()

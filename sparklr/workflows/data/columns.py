@@ -7,9 +7,7 @@ from itertools import combinations_with_replacement
 from sparklr.data.spec import Category, Feature, Hashed, Number, Vector
 from sparklr.errors import InputError, listing
 from sparklr.settings.training import FitSettings
-from sparklr.spark.formats.opened import ROW_LABELS
-from sparklr.spark.selection import Kind, Selection
-from sparklr.spark.sql import words_in
+from sparklr.tables.base import CATEGORICAL, ROW_LABELS, Kind, Table, words_in
 from sparklr.workflows.data.guards import flag, is_named_as_id
 
 MAX_PRODUCTS = 5_000
@@ -38,9 +36,8 @@ def may_be_text(settings: FitSettings, column: str) -> bool:
     return not (in_sql or among(*settings.features, settings.label, settings.weight, settings.trials, settings.offset))
 
 
-def with_roles(selection: Selection, settings: FitSettings) -> Selection:
-    """Apply ``where``, add the expressions, and check the type of each column that has a role."""
-    selection = selection.where(settings.where)
+def with_roles(selection: Table, settings: FitSettings) -> Table:
+    """Add the expressions, and check the type of each column that has a role."""
     for role in ("label", "time", "id"):
         if (text := getattr(settings, role)) is not None:
             selection = selection.with_expression(text, role)
@@ -56,18 +53,19 @@ def with_roles(selection: Selection, settings: FitSettings) -> Selection:
         if (name := getattr(settings, role)) is not None and selection.kind(name, f"{role} column") not in kinds:
             hint = " Give an expression such as timestamp_seconds(column) or make_date(year, month, day)."
             raise InputError(
-                f"The {role} column {name!r} is {selection.field(name).dataType.simpleString()}, "
+                f"The {role} column {name!r} is {selection.sql_type(name)}, "
                 f"but should be {' or '.join(kinds)}.{hint * (role == 'time')}"
             )
     return selection
 
 
-def choose_features(selection: Selection, settings: FitSettings, notes: list[str]) -> tuple[Feature, ...]:
+def choose_features(selection: Table, settings: FitSettings, notes: list[str]) -> tuple[Feature, ...]:
     categorical, hashed = (_spelled(selection, settings, name) for name in ("categorical", "hash"))
     columns = _columns(selection, settings, set(categorical + hashed), notes)
     for name, listed in (("categorical", categorical), ("hash", hashed)):
         if outside := [column for column in listed if column not in columns]:
             raise InputError(f"`{name}` names {listing(outside)}, which is not among the features. Add it to them.")
+    categorical += [name for name in columns if CATEGORICAL in selection.marks(selection.position(name))]
     plain = {
         column: _feature(column, selection.kind(column), column in categorical or column in hashed)
         for column in columns
@@ -84,17 +82,17 @@ def choose_features(selection: Selection, settings: FitSettings, notes: list[str
     return tuple(dict.fromkeys([*features, *derived, *buckets]))
 
 
-def _spelled(selection: Selection, settings: FitSettings, setting: str) -> list[str]:
+def _spelled(selection: Table, settings: FitSettings, setting: str) -> list[str]:
     """The columns that a setting lists, as the table spells them."""
     names = getattr(settings, setting) or ()
-    return list(dict.fromkeys(selection.field(name, f"`{setting}` column").name for name in names))
+    return list(dict.fromkeys(selection.spelling(name, f"`{setting}` column") for name in names))
 
 
-def _columns(selection: Selection, settings: FitSettings, as_levels: set[str], notes: list[str]) -> list[str]:
+def _columns(selection: Table, settings: FitSettings, as_levels: set[str], notes: list[str]) -> list[str]:
     left_out = set(_spelled(selection, settings, "exclude"))
     if settings.features is not None:
         columns = [name for name in _spelled(selection, settings, "features") if name not in left_out]
-        if selection.field(settings.label).name in columns:
+        if selection.spelling(settings.label) in columns:
             raise InputError(f"The label {settings.label!r} cannot also be a feature.")
     else:
         for role in (settings.label, settings.weight, settings.trials, settings.offset, settings.time, settings.id):
@@ -114,10 +112,10 @@ def _columns(selection: Selection, settings: FitSettings, as_levels: set[str], n
     return columns
 
 
-def _row_labels(selection: Selection) -> list[str]:
+def _row_labels(selection: Table) -> list[str]:
     """Return the columns that hold pandas' unnamed index or R's row names."""
     names = selection.names
-    marked = {field.name for field in selection.frame.schema if ROW_LABELS in field.metadata}
+    marked = {name for position, name in enumerate(names) if ROW_LABELS in selection.marks(position)}
     found = [name for name in names if name in marked or _ROW_LABEL_NAME.fullmatch(name)]
     # Spark's own CSV reader gives this name to a blank header, but also to the first column of a file with none.
     numbered = [name for name in names if re.fullmatch(r"_c\d+", name)]

@@ -13,8 +13,7 @@ from sparklr.data.spec import ModelSpec
 from sparklr.data.statistics import MAX_LEVELS, RowCounts, Statistics
 from sparklr.errors import InputError, listing
 from sparklr.settings.training import FitSettings
-from sparklr.spark.formats.opened import NAMED_INDEX
-from sparklr.spark.selection import Selection
+from sparklr.tables.base import NAMED_INDEX, Table
 
 # Numbers are only taken for ids on the strength of their name, since any spread of values may be real.
 _OWNERS = "user|cust|customer|client|account|member|patient|item|product|order|session"
@@ -39,14 +38,12 @@ def is_named_as_id(column: str) -> bool:
     return bool(_ID_NAME.fullmatch(column))
 
 
-def refuse_ids(
-    selection: Selection, settings: FitSettings, spec: ModelSpec, statistics: Statistics, counted: bool
-) -> None:
+def refuse_ids(selection: Table, settings: FitSettings, spec: ModelSpec, statistics: Statistics, counted: bool) -> None:
     """Refuse ids and row numbers among the features that nobody asked for by name, and decimals held as text.
 
     With ``counted``, a row stands for as many observations as its weight.
     """
-    rows, asked = statistics.row_counts.rows, {selection.field(name).name for name in settings.categorical}
+    rows, asked = statistics.row_counts.rows, {selection.spelling(name) for name in settings.categorical}
     scarcely_repeated = {
         feature.name: levels.values
         for feature, levels in zip(spec.categories, statistics.categories, strict=True)
@@ -76,9 +73,8 @@ def refuse_ids(
         )
 
 
-def _is_numeric_id(selection: Selection, name: str, variance: float, rows: int) -> bool:
-    field = selection.field(name)
-    whole = field.dataType.simpleString() in _WHOLE
+def _is_numeric_id(selection: Table, name: str, variance: float, rows: int) -> bool:
+    whole = selection.sql_type(name) in _WHOLE
     # reset_index puts the old index first. Its values repeat after a concat, but outnumber those of any rating.
     if name in _RESET_INDEX and whole and selection.position(name) == 0 and variance > _FEWEST_IDS**2 / 12:
         return True
@@ -88,7 +84,7 @@ def _is_numeric_id(selection: Selection, name: str, variance: float, rows: int) 
         return False
     counts = _ROW_NAME.fullmatch(name) or (_FIRST_COLUMN.fullmatch(name) and spread < 1.1)
     # One missing id makes floats of them all in pandas, so an id may be of any type.
-    return bool(whole and (counts or NAMED_INDEX in field.metadata)) or is_named_as_id(name)
+    return bool(whole and (counts or NAMED_INDEX in selection.marks(selection.position(name)))) or is_named_as_id(name)
 
 
 def _refuse_decimals_as_text(levels: Mapping[str, pa.Array], settings: FitSettings) -> None:

@@ -12,8 +12,7 @@ from sparklr.data.rows import Fold, fold_weights
 from sparklr.data.spec import ModelSpec, Span, Split
 from sparklr.errors import InputError
 from sparklr.settings.training import FitSettings
-from sparklr.spark.passes.blocks import SparkBlocks
-from sparklr.spark.selection import Selection
+from sparklr.tables.base import Table
 from sparklr.terms.encoded import Encoded, Encoding, Folding
 
 _EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
@@ -23,7 +22,7 @@ def as_moment(position: float) -> datetime:
     return _EPOCH + int(position) * _TICK
 
 
-def choose_split(selection: Selection, settings: FitSettings) -> Split | None:
+def choose_split(selection: Table, settings: FitSettings) -> Split | None:
     if settings.id is not None:
         return Split(settings.id, "id", Span(settings.holdout_share), Span(None, settings.holdout_share))
     if settings.time is None:
@@ -34,11 +33,11 @@ def choose_split(selection: Selection, settings: FitSettings) -> Split | None:
     return Split(settings.time, "time", Span(start, cut), Span(cut, end))
 
 
-def _latest(selection: Selection, settings: FitSettings) -> float:
+def _latest(selection: Table, settings: FitSettings) -> float:
     """Of the rows that have a label: the newest ones often do not yet."""
     assert settings.time is not None
     spec = ModelSpec((), settings.label, split=Split(settings.time, "time", Span(), Span(0, 0)))
-    with SparkBlocks(selection, spec, once=True) as blocks:
+    with selection.blocks(spec, once=True) as blocks:
         latest = blocks.aggregate(latest_position)
     if not latest:
         raise InputError(f"There are 0 rows with both a label and a time in {settings.time!r}.")

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -21,12 +21,8 @@ from sparklr.errors import InputError, listing
 from sparklr.linalg.moments import ColumnStats
 from sparklr.model.fitted import ReadSpec
 from sparklr.report.facts import WEIGHT_KINDS
-from sparklr.settings.reading import DataSettings
 from sparklr.settings.training import FitSettings
-from sparklr.spark.formats.table import ReadOptions
-from sparklr.spark.passes.blocks import SparkBlocks
-from sparklr.spark.selection import Kind, Selection
-from sparklr.spark.sources import open_source
+from sparklr.tables.base import Kind, Table
 from sparklr.terms.encoded import Encoded, Encoding
 from sparklr.terms.encoder import Encoder
 from sparklr.terms.fitting import bessel_correction, fit_encoder
@@ -36,6 +32,7 @@ from sparklr.workflows.data.columns import choose_features, may_be_text, with_ro
 from sparklr.workflows.data.holdout import choose_split
 from sparklr.workflows.data.labels import choose_classes, class_index
 from sparklr.workflows.data.segments import with_segment
+from sparklr.workflows.opening import open_data
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +54,7 @@ class Dataset:
     result_bytes: int = 1 << 28  # what a pass can send to the driver at once
     notes: list[str] = field(default_factory=list)
     samples: dict[object, list[Rows]] = field(default_factory=dict)  # drawn by one fit, and kept for the next
-    selection: Selection | None = None  # the table that the rows were read from
+    selection: Table | None = None  # the table that the rows were read from
 
     @property
     def encoder(self) -> Encoder:
@@ -89,14 +86,10 @@ class Dataset:
         return _class_totals(self.statistics, self.classes)
 
 
-def read_options(settings: DataSettings) -> ReadOptions:
-    return ReadOptions(**{option.name: getattr(settings, option.name) for option in fields(ReadOptions)})
-
-
 @contextmanager
 def load(data: Any, settings: FitSettings, segment: str | None = None) -> Iterator[Dataset]:
-    table = open_source(data, read_options(settings), may_be_text=partial(may_be_text, settings))
-    selection = with_segment(with_roles(Selection.of(table), settings), segment)
+    table = open_data(data, settings, may_be_text=partial(may_be_text, settings))
+    selection = with_segment(with_roles(table, settings), segment)
     notes: list[str] = []
     features, split = choose_features(selection, settings, notes), choose_split(selection, settings)
     keyed = settings.tuned and split is None
@@ -104,36 +97,34 @@ def load(data: Any, settings: FitSettings, segment: str | None = None) -> Iterat
     roles = settings.label, settings.weight, settings.offset
     spec = ModelSpec(features, *roles, split, settings.missing, keyed, segment, trials)
     kinds = {name: str(selection.kind(name)) for name in spec.feature_columns}
-    types = {name: selection.field(name).dataType.simpleString() for name in spec.feature_columns}
+    types = {name: selection.sql_type(name) for name in spec.feature_columns}
     read_spec = ReadSpec(
         settings.label, settings.weight, split, settings.negative_rate, kinds, table.remembered, types, trials
     )
-    with SparkBlocks(selection, spec) as blocks:
+    with selection.blocks(spec) as blocks:
         found = surveyed(blocks, spec, settings)
         counted = _weight_kind(found, settings) == "frequency" or trials is not None
         guards.refuse_ids(selection, settings, spec, found, counted)
         blocks.gather_if_small(found.size)
-        dataset = prepare(
-            blocks, spec, found, settings, selection.field(settings.label).dataType.simpleString(), read_spec
-        )
+        dataset = prepare(blocks, spec, found, settings, selection.sql_type(settings.label), read_spec)
         dataset.fingerprint, dataset.notes, dataset.selection = blocks.fingerprint, notes, selection
-        dataset.on_driver, dataset.cores = blocks.on_driver is not None, blocks.limits.cores
-        dataset.result_bytes = blocks.limits.result_bytes
+        dataset.on_driver, dataset.cores = blocks.on_driver is not None, blocks.cores
+        dataset.result_bytes = blocks.result_bytes
         dataset.notes += misspelling_notes(spec, found)
         _announce(dataset)
         yield dataset
 
 
-def read_trials(selection: Selection, label: str, column: str | None, shares: bool | None = None) -> Trials | None:
+def read_trials(selection: Table, label: str, column: str | None, shares: bool | None = None) -> Trials | None:
     """Tell counts from shares, unless ``shares`` is known. A label of floats takes a light pass."""
     if column is None:
         return None
     for name, role in ((column, "`trials` column"), (label, "label")):
         if (kind := selection.kind(name, role)) is not Kind.NUMBER:
             raise InputError(f"The {role} {name!r} is {kind}. With `trials`, both it and the label should be numbers.")
-    if shares is not None or selection.field(label).dataType.simpleString().endswith("int"):
+    if shares is not None or selection.sql_type(label).endswith("int"):
         return Trials(column, bool(shares))
-    with SparkBlocks(selection, ModelSpec((), label), once=True) as blocks:
+    with selection.blocks(ModelSpec((), label), once=True) as blocks:
         return Trials(column, blocks.aggregate(count_fractional_labels) > 0)
 
 

@@ -1,10 +1,10 @@
 """The column by which metrics are broken down."""
 
 from sparklr.errors import InputError
-from sparklr.spark.selection import Kind, Selection
+from sparklr.tables.base import Kind, Table
 
 
-def with_segment(selection: Selection, segment: str | None) -> Selection:
+def with_segment(selection: Table, segment: str | None) -> Table:
     """Make ``segment``, a column or a SQL expression, readable under that name."""
     if segment is None:
         return selection

@@ -1,0 +1,1 @@
+"""Tables to fit and evaluate on: what they have in common, and the kind that is held in memory."""

@@ -1,0 +1,157 @@
+"""What the workflows need of a table, wherever its rows are."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, suppress
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+from sparklr.data.aggregator import Aggregator
+from sparklr.data.names import Names
+from sparklr.data.spec import ModelSpec
+from sparklr.errors import InputError
+
+# The marks that a column can have.
+ROW_LABELS = "sparklr.row_labels"  # pandas' index or R's row names
+NAMED_INDEX = "sparklr.named_index"  # a stored index with a name, which may be a key or a real feature
+CATEGORICAL = "sparklr.categorical"  # pandas' category dtype
+
+_TOKENS = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`((?:[^`]|``)*)`|(\w+)\b(?!\s*\()""")
+_NUMBER = r"((tiny|small|big)?int|float|double|decimal)\b"
+
+
+class Kind(StrEnum):
+    NUMBER = "numeric"
+    TEXT = "text"
+    BOOLEAN = "boolean"
+    VECTOR = "a vector"
+    TIME = "a date or time"
+    OTHER = "of a type that cannot be a feature"
+
+    @classmethod
+    def of(cls, sql_type: str) -> "Kind":
+        return next((kind for kind, pattern in _SQL_TYPES.items() if pattern.match(sql_type)), cls.OTHER)
+
+
+_SQL_TYPES = {
+    Kind.NUMBER: re.compile(f"{_NUMBER}|void"),
+    Kind.TEXT: re.compile("string|char|varchar"),
+    Kind.BOOLEAN: re.compile("boolean"),
+    Kind.VECTOR: re.compile(f"vector|array<{_NUMBER}"),
+    Kind.TIME: re.compile("date|timestamp"),
+}
+
+
+class TableBlocks(Aggregator, Protocol):
+    """A table's packed rows, and the resources that a pass over them has."""
+
+    @property
+    def fingerprint(self) -> tuple[int, int] | None:
+        """The rows' count and digest, which are known after the first pass."""
+
+    @property
+    def on_driver(self) -> Aggregator | None:
+        """The rows, if they are few enough to be one partition in this process."""
+
+    @property
+    def cores(self) -> int: ...
+
+    @property
+    def result_bytes(self) -> int:
+        """The most that one pass may return."""
+
+    def gather_if_small(self, size: int) -> None:
+        """Bring the rows to this process if ``size``, their packed size in bytes, is small."""
+
+
+class Table(ABC):
+    """Callers name columns as their settings or their model do, and the table binds those names to its own."""
+
+    # For each expression that was asked for: the column that was appended for it, and the columns that it reads.
+    derived: Mapping[str, tuple[str, list[str]]]
+    remembered: dict[str, Any]  # JSON that says how to read another file alike
+
+    @property
+    @abstractmethod
+    def all_names(self) -> list[str]:
+        """The table's own columns, then those appended for expressions."""
+
+    @abstractmethod
+    def sql_type(self, name: str, role: str = "column") -> str:
+        """Return the column's type, as Spark SQL names it."""
+
+    @abstractmethod
+    def marks(self, position: int) -> Collection[str]: ...
+
+    @abstractmethod
+    def is_all_missing(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def blocks(self, spec: ModelSpec, once: bool = False) -> AbstractContextManager[TableBlocks]:
+        """Pack the rows. With ``once``, only one pass is expected, and nothing is kept for a second."""
+
+    @abstractmethod
+    def _appended(self, text: str, role: str, alias: str, used: list[str]) -> Self:
+        """Append the expression ``text``, which reads the columns ``used``, as the column ``alias``."""
+
+    @abstractmethod
+    def _filtered(self, with_flag: Self, flag: str) -> Self:
+        """Keep the rows in which the column ``flag`` is true. ``with_flag`` is this table with that column."""
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self.all_names)
+
+    @property
+    def names(self) -> list[str]:
+        """The table's own columns."""
+        return self.all_names[: len(self.all_names) - len(self.derived)]
+
+    def has(self, name: str) -> bool:
+        return name in self.derived or name in self._names
+
+    def position(self, name: str, role: str = "column") -> int:
+        return self._names.position(self.derived[name][0] if name in self.derived else name, role)
+
+    def spelling(self, name: str, role: str = "column") -> str:
+        return self.all_names[self.position(name, role)]
+
+    def kind(self, name: str, role: str = "column") -> Kind:
+        return Kind.of(self.sql_type(name, role))
+
+    def schema(self) -> dict[str, str]:
+        """Return the SQL type of each column, but for any that cannot be read, such as two with one name."""
+        types = {}
+        for name in self.names:
+            with suppress(InputError):
+                types[name] = self.sql_type(name)
+        return types
+
+    def sources(self, name: str) -> list[str]:
+        """Return the table's columns that a column or expression is made from."""
+        return self.derived[name][1] if name in self.derived else [self.spelling(name)]
+
+    def with_expression(self, text: str, role: str) -> Self:
+        """Make ``text``, in Spark SQL, usable as a column's name. In an expression, NaN counts as missing."""
+        if self.has(text):
+            return self
+        if re.fullmatch(r"\w+", text) and text.lower() not in ("true", "false"):
+            self.position(text, f"{role} column")
+        words = words_in(text)
+        used = [name for name in self.names if name.casefold() in words]
+        return self._appended(text, role, f"_sparklr_{len(self.all_names)}", used)
+
+    def where(self, condition: str | None) -> Self:
+        if condition is None:
+            return self
+        with_flag = self.with_expression(condition, "`where` condition")
+        if with_flag.kind(condition) is not Kind.BOOLEAN:
+            raise InputError(f'`where` should be a condition, such as "year = 2013", but {condition!r} is not.')
+        return self._filtered(with_flag, with_flag.spelling(condition))
+
+
+def words_in(expression: str) -> set[str]:
+    """Return the words that may name columns, case-folded. Constants and functions are left out."""
+    return {(ticked.replace("``", "`") or bare).casefold() for ticked, bare in _TOKENS.findall(expression)}
