@@ -1,6 +1,6 @@
-"""The outcome of one check, and how a person overrules it."""
+"""The result of one check, and how a person overrules it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 NAMES = (
@@ -15,19 +15,25 @@ class Check:
     passed: bool
     reason: str
     allowed: bool = False  # it would have failed, but `allow` names it
-    skipped: bool = False  # wholly or in part, for want of something that the champion did not record
+    skipped: bool = False  # wholly or in part, because the champion did not record something
 
 
-def settled(checks: list[Check], allow: Collection[str]) -> list[Check]:
+@dataclass(frozen=True)
+class Anomaly:
+    """One problem in the data, which fails the named check."""
+
+    check: str
+    subject: str  # anomalies with the same subject are reported in one sentence
+    text: str  # has {when} where the periods go
+    periods: Sequence[int] = ()
+
+
+def apply_allow(checks: list[Check], allow: Collection[str]) -> list[Check]:
     """Let the allowed checks pass, and put the failed ones first, each with the way to accept it."""
     failed = [check.name for check in checks if not check.passed]
     advice = f"If that is intended, accept it with `sparklr promote`, or `--allow {','.join(failed)}` on a new run."
-
-    def settle(check: Check) -> Check:
-        if check.passed:
-            return check
-        if check.name in allow:
-            return replace(check, passed=True, allowed=True)
-        return replace(check, reason=f"{check.reason} {advice}")
-
-    return sorted(map(settle, checks), key=lambda check: check.passed)
+    checks = [
+        replace(one, passed=True, allowed=True) if not one.passed and one.name in allow else one for one in checks
+    ]
+    rejections = [replace(one, reason=f"{one.reason} {advice}") for one in checks if not one.passed]
+    return rejections + [one for one in checks if one.passed]

@@ -1,4 +1,4 @@
-"""How each feature behaved in the rows that a model saw. This is saved, and later rows are held against it."""
+"""How each feature behaved in the rows that a model saw. This is saved, and later rows are compared with it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class ScaleRange:
 
 @dataclass(frozen=True)
 class Regime:
-    """A run of periods in which a feature kept its meaning, with the range that it moved in."""
+    """The periods between two change points of a feature, with the range of each statistic in them."""
 
     first: int
     last: int
@@ -46,8 +46,9 @@ class FeatureHistory:
 
 
 def regime_of(stats: Sequence[FeatureStats]) -> Regime:
+    """Pool intervals. Power is an inverse-variance mean, and each extreme is shrunk by two standard errors."""
     if len(stats) == 1:
-        return _alone(stats[0])
+        return _single_regime(stats[0])
     rows = np.array([one.rows for one in stats])
 
     def mean_and_most(shares: list[float]) -> Range:
@@ -71,8 +72,8 @@ def regime_of(stats: Sequence[FeatureStats]) -> Regime:
     )
 
 
-def _alone(one: FeatureStats) -> Regime:
-    """This is asked for every interval of every feature, and NumPy would make it most of a wide table's run."""
+def _single_regime(one: FeatureStats) -> Regime:
+    """This runs for every interval of every feature, where NumPy's overhead would dominate a wide table's run."""
     ranges = None
     if (scale := one.scale) is not None:
         centre, spread, size = ((value, value) for value in (scale.centre, scale.spread, scale.log_size))
@@ -112,7 +113,7 @@ def _lasting_levels(stats: Sequence[FeatureStats]) -> dict[str, tuple[float, flo
 
 
 def calendar_features(sample: Sample) -> set[str]:
-    """The features whose value changes about once a period, and far less often than in shuffled rows."""
+    """Return the features whose value changes about once a period, and far less often than in shuffled rows."""
     # Rows of one date are shuffled, since a table that is sorted by a feature would make that seem to follow time.
     order = np.lexsort((np.random.default_rng(1).random(len(sample)), sample.rows["position"]))[-20_000:]
     order = order[:: len(order) * (len(sample.names) + 1) // 400_000 + 1]
@@ -120,21 +121,21 @@ def calendar_features(sample: Sample) -> set[str]:
         return set()
     columns = dict(zip(sample.names, sample.numbers, strict=True))
     columns |= {name: coded.codes for name, coded in sample.categories.items()}
-    found, shuffled = set(), np.random.default_rng(0).permutation(order)
+    names, shuffled = set(), np.random.default_rng(0).permutation(order)
     for name, values in columns.items():
-        changes = _changes(values[order])
-        if changes <= 2 * n_periods and changes <= 0.1 * _changes(values[shuffled]):
-            found.add(name)
-    return found
+        changes = _count_changes(values[order])
+        if changes <= 2 * n_periods and changes <= 0.1 * _count_changes(values[shuffled]):
+            names.add(name)
+    return names
 
 
-def _changes(values: np.ndarray) -> int:
+def _count_changes(values: np.ndarray) -> int:
     present = values[values == values]
     return int(np.count_nonzero(present[1:] != present[:-1]))
 
 
 def turnover(first: np.ndarray, last: np.ndarray) -> float:
-    """How much less the last interval's levels overlap with the first's than they do with their own other half."""
+    """Return 1 - a / b, where a rows of half the last interval have a level in the first, and b in its other half."""
     rng = np.random.default_rng(0)
     first, last, size = rng.permutation(first), rng.permutation(last), min(len(first), len(last) // 2)
     asked, own = last[size:], last[:size]

@@ -1,4 +1,4 @@
-"""What a feature looks like over a interval of time: its gaps, scale, levels and power. No row can be read from it."""
+"""A feature's statistics in an interval of one or more periods. No single row can be recovered from them."""
 
 from dataclasses import dataclass, field
 
@@ -13,25 +13,25 @@ from sparklr.lifecycle.sampling import Sample
 _OLDER_INTERVALS, _FEWEST_ROWS = 14, 40
 _VALUES = 600_000  # of all the numbers, over all the intervals
 _LISTED_LEVELS, _FEWEST_BEYOND = 30, 10
-_UNLIKELY = -25  # the logarithm of the chance that so many rows are all of one class
+_LOG_ALPHA = -25  # a value separates a class if the log-probability of its rows all being in it is below this
 
 
 @dataclass(frozen=True)
 class Power:
-    """How well a feature alone ranks a class, as d' = √2 Φ⁻¹(AUC), which has no ceiling for a jump to hide under."""
+    """A feature's univariate predictive power, as d' = √2 Φ⁻¹(AUC). Unlike the AUC, d' has no ceiling."""
 
     strength: float = 0.0  # for the class that it ranks best
     signed: float = 0.0  # for the last class; negative if high values count against it
     error: float = 1e3  # the standard error of either
     decided: float = 0.0  # the share of a class that lies in values at which no other class occurs
-    nearly_decided: float = 0.0
+    nearly_decided: float = 0.0  # the same, for values at which over 90% of the rows are of that class
     beyond: float = 0.0  # the share of a class that lies above, or below, every value of the other classes
-    nearly_beyond: float = 0.0
+    nearly_beyond: float = 0.0  # the same, for a tail in which over 80% of the rows are of that class
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Of a number's values, with the outer twentieths pulled in."""
+    """A number's location and spread. Those of x itself are winsorised at 5% and 95%."""
 
     centre: float
     spread: float
@@ -50,7 +50,7 @@ class FeatureStats:
     power: Power
     scale: Scale | None = None
     levels: dict[str, tuple[float, float]] = field(default_factory=dict)  # share, and the last class's rate there
-    overdispersion: float = 0.0  # the error in its power that more rows would not remove
+    effect_error: float = 0.0  # the error in its power that comes from overdispersion, and not from sampling
 
 
 def auc_of(strength: float) -> float:
@@ -62,10 +62,7 @@ def d_prime(auc: np.ndarray | float) -> np.ndarray:
 
 
 def intervals(sample: Sample, new_periods: range) -> list[Sample]:
-    """The latest and the ``new_periods`` periods one by one, and others in groups, oldest first.
-
-    Small periods join their neighbours.
-    """
+    """Split a sample by time, oldest first. The latest and the new periods stay single, unless they are small."""
     order = np.argsort(sample.rows["period"], kind="stable")
     periods, starts = np.unique(sample.rows["period"][order], return_index=True)
     # A row of counts stands for many.
@@ -87,55 +84,52 @@ def feature_stats(sample: Sample, n_classes: int, overdispersion: float) -> dict
     span = int(rows["period"].min()), int(rows["period"].max())
     classes = _Classes(sample, n_classes)
     error = effect_error(overdispersion, len(np.unique(rows["period"])))
-    found = {name: _category(coded, sample, classes, span, error) for name, coded in sample.categories.items()}
-    return found | dict(zip(sample.names, _numbers(sample, classes, span, error), strict=True))
+    categories = {name: _category(coded, sample, classes, span, error) for name, coded in sample.categories.items()}
+    return categories | dict(zip(sample.names, _numbers(sample, classes, span, error), strict=True))
 
 
 class _Classes:
-    """The weight of each row in each class that is ranked against the rest."""
+    """Each class's row weights, effective size, and standard error of d' against the other classes."""
 
     def __init__(self, sample: Sample, n_classes: int) -> None:
         self.ranked = np.arange(int(n_classes == 2), n_classes)
         self.weights = (sample.rows["label"] == np.arange(n_classes)[:, None]) * sample.weight
         self.totals, self.total = self.weights.sum(axis=1), sample.weight.sum()
-        variance = np.bincount(
-            sample.rows["label"], sample.rows["variance"] / sample.rows["oversampling"] ** 2, n_classes
-        )
-        variance = variance[:n_classes]
+        variance = np.bincount(sample.rows["label"], sample.variance, n_classes)[:n_classes]
         self.rows = self.totals**2 / np.maximum(variance, 1e-300)
         others = (self.total - self.totals) ** 2 / np.maximum(self.total**2 / sample.effective_rows - variance, 1e-300)
         self.errors = 1.1 * np.sqrt(1 / np.maximum(self.rows, 1e-6) + 1 / np.maximum(others, 1e-6))
         self.errors[np.minimum(self.rows, others) < 5] = 1e3
 
     def powers(self, auc: np.ndarray, signed: np.ndarray, tables: np.ndarray, tails: np.ndarray) -> list[Power]:
-        """Per feature: ``auc`` of each ranked class, and ``tables`` of each class's weight at each of a few values."""
+        """For each feature, ``auc`` has each ranked class's, and ``tables`` has the weights by class and value."""
         strength, errors = d_prime(auc), self.errors[self.ranked]
         best = np.argmax(strength - 4 * errors, axis=1)
         shares, base = tables / np.maximum(self.totals, 1e-300)[:, None], (self.totals / self.total)[:, None]
         purity, rows = tables / np.maximum(tables.sum(axis=1, keepdims=True), 1e-300), shares * self.rows[:, None]
         # That a value has only the commonest class is ordinary, and so is a run of luck at a rare value.
         with np.errstate(divide="ignore", invalid="ignore"):
-            unlikely = (base < 0.7) & (rows * np.log(base) < _UNLIKELY)
+            unlikely = (base < 0.7) & (rows * np.log(base) < _LOG_ALPHA)
         kinds = unlikely & (purity > 1 - 1e-9), (base < 0.8) & (purity > 0.9) & (rows >= 2)
         decided = [(shares * kind).sum(axis=2).max(axis=1) for kind in kinds]
         columns = [strength[np.arange(len(auc)), best], signed, errors[best], *decided, tails]
         return [Power(*values) for values in np.column_stack(columns).tolist()]
 
     def tails(self, order: np.ndarray, weight: np.ndarray, differs: np.ndarray) -> np.ndarray:
-        """Per number, `beyond` and `nearly_beyond`. The arguments are in the order of each number's values."""
-        found, through = np.zeros((len(order), 2)), np.cumsum(weight, axis=1)
+        """Return each number's `beyond` and `nearly_beyond`. The arguments are sorted by that number's values."""
+        shares, cumulative = np.zeros((len(order), 2)), np.cumsum(weight, axis=1)
         for at in np.flatnonzero((self.totals < 0.7 * self.total) & (self.rows >= _FEWEST_BEYOND)):
             own = np.cumsum(np.where(weight > 0, self.weights[at][order], 0), axis=1)
-            for inside, rows in ((own, through), (own[:, -1:] - own, through[:, -1:] - through)):
+            for inside, rows in ((own, cumulative), (own[:, -1:] - own, cumulative[:, -1:] - cumulative)):
                 # A tail ends between two different values.
                 share = inside * differs[:, 1:] / self.totals[at]
-                enough = share * self.rows[at] * np.log(self.totals[at] / self.total) < _UNLIKELY
+                enough = share * self.rows[at] * np.log(self.totals[at] / self.total) < _LOG_ALPHA
                 pure, nearly = enough & (inside > (1 - 1e-9) * rows), inside > 0.8 * rows
-                found = np.maximum(found, np.column_stack([(share * one).max(axis=1) for one in (pure, nearly)]))
-        return found
+                shares = np.maximum(shares, np.column_stack([(share * one).max(axis=1) for one in (pure, nearly)]))
+        return shares
 
 
-def _numbers(sample: Sample, classes: _Classes, span: tuple[int, int], overdispersion: float) -> list[FeatureStats]:
+def _numbers(sample: Sample, classes: _Classes, span: tuple[int, int], error: float) -> list[FeatureStats]:
     """All the columns are sorted together, since there may be thousands."""
     if not sample.names:
         return []
@@ -143,13 +137,13 @@ def _numbers(sample: Sample, classes: _Classes, span: tuple[int, int], overdispe
     values = np.take_along_axis(sample.numbers, order, axis=1)
     absent = np.isnan(values)
     weight = np.where(absent, 0, sample.weight[order])
-    through = np.cumsum(weight, axis=1)
-    present, n_rows = through[:, -1:], sample.effective_rows
+    cumulative = np.cumsum(weight, axis=1)
+    present, n_rows = cumulative[:, -1:], sample.effective_rows
     # The weight below each value and up to it, with ties taken together.
     differs = np.ones((len(values), values.shape[1] + 1), bool)
     differs[:, 1:-1] = values[:, 1:] != values[:, :-1]
-    below = np.maximum.accumulate(np.where(differs[:, :-1], through - weight, 0), axis=1)
-    upto = np.minimum.accumulate(np.where(differs[:, 1:], through, np.inf)[:, ::-1], axis=1)[:, ::-1]
+    below = np.maximum.accumulate(np.where(differs[:, :-1], cumulative - weight, 0), axis=1)
+    upto = np.minimum.accumulate(np.where(differs[:, 1:], cumulative, np.inf)[:, ::-1], axis=1)[:, ::-1]
     tied = upto - below
     commonest = np.take_along_axis(values, tied.argmax(axis=1)[:, None], axis=1)
     rank = np.empty_like(values)
@@ -157,51 +151,47 @@ def _numbers(sample: Sample, classes: _Classes, span: tuple[int, int], overdispe
     kinds = (np.isnan(sample.numbers), sample.numbers == commonest)
     missing, modal = (kind @ classes.weights.T for kind in kinds)
     tables = np.stack([missing, modal, np.maximum(classes.totals - missing - modal, 0)], axis=2)
-    # Somers' D has a part from the values and a part from the gaps, which the model weighs apart.
+    # AUC = (1 + D) / 2. Somers' D has one part from the values and one from missingness, as the model has a term each.
     pairs = np.maximum(classes.totals * (classes.total - classes.totals), 1e-300)
     by_value = (rank @ classes.weights.T / pairs)[:, classes.ranked]
-    by_gap = ((missing * classes.total - (classes.total - present) * classes.totals) / pairs)[:, classes.ranked]
-    auc, signed = (1 + np.abs(by_value) + np.abs(by_gap)) / 2, d_prime((1 + by_value[:, -1]) / 2)
+    by_missing = ((missing * classes.total - (classes.total - present) * classes.totals) / pairs)[:, classes.ranked]
+    auc, signed = (1 + np.abs(by_value) + np.abs(by_missing)) / 2, d_prime((1 + by_value[:, -1]) / 2)
     powers = classes.powers(auc, signed, tables, classes.tails(order, weight, differs))
-    centre, spread = _moments(_pulled_in(values, through), weight)
+    centre, spread = moments(_winsorised(values, cumulative), weight)
     sized = np.where(values == 0, 0, weight)
-    log_size, log_spread = _moments(np.log(np.abs(np.where(sized > 0, values, 1))), sized)
+    log_size, log_spread = moments(np.log(np.abs(np.where(sized > 0, values, 1))), sized)
     scales = np.column_stack([centre, spread, log_size, log_spread, n_rows * sized.sum(axis=1) / classes.total])
     total = present[:, 0]
     shares = np.column_stack([np.maximum(1 - total / classes.total, 0), tied.max(axis=1) / np.maximum(total, 1e-300)])
     measured = (total > 0) & np.isfinite(scales).all(axis=1)
     return [
-        FeatureStats(
-            *span, n_rows, missing, top, power, Scale(*scale) if has_scale else None, overdispersion=overdispersion
-        )
+        FeatureStats(*span, n_rows, missing, top, power, Scale(*scale) if has_scale else None, effect_error=error)
         for (missing, top), power, scale, has_scale in zip(
             shares.tolist(), powers, scales.tolist(), measured, strict=True
         )
     ]
 
 
-def _pulled_in(values: np.ndarray, through: np.ndarray) -> np.ndarray:
-    ends = [(through < share * through[:, -1:]).sum(axis=1, keepdims=True) for share in (0.05, 0.95)]
+def _winsorised(values: np.ndarray, cumulative: np.ndarray) -> np.ndarray:
+    ends = [(cumulative < share * cumulative[:, -1:]).sum(axis=1, keepdims=True) for share in (0.05, 0.95)]
     return np.nan_to_num(np.clip(values, *(np.take_along_axis(values, end, axis=1) for end in ends)))
 
 
-def _moments(values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean, and the mean absolute deviation scaled to be a normal's standard deviation."""
+def moments(values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's weighted mean, and 1.25 times its mean absolute deviation, which estimates a normal's σ."""
     total = np.maximum(weight.sum(axis=1), 1e-300)
     with np.errstate(over="ignore", invalid="ignore"):
         mean = np.einsum("ij,ij->i", values, weight) / total
         return mean, 1.25 * np.einsum("ij,ij->i", np.abs(values - mean[:, None]), weight) / total
 
 
-def _category(
-    coded: Coded, sample: Sample, classes: _Classes, span: tuple[int, int], overdispersion: float
-) -> FeatureStats:
+def _category(coded: Coded, sample: Sample, classes: _Classes, span: tuple[int, int], error: float) -> FeatureStats:
     used, codes = np.unique(coded.codes, return_inverse=True)
     levels, weight = coded.levels.take(used), np.bincount(codes, sample.weight)
     table = np.array([np.bincount(codes, weights, len(used)) for weights in classes.weights])
     auc = np.array([_auc_of_levels(codes, classes.weights[at], sample.weight) for at in classes.ranked])
-    is_gap = np.arange(len(used)) == levels.index(MISSING).as_py()
-    missing, present = weight[is_gap].sum(), np.flatnonzero(~is_gap)
+    is_missing = np.arange(len(used)) == levels.index(MISSING).as_py()
+    missing, present = weight[is_missing].sum(), np.flatnonzero(~is_missing)
     listed = present[np.argsort(-weight[present], kind="stable")[:_LISTED_LEVELS]]
     total = weight[present].sum() or 1
     described = zip((weight[listed] / total).tolist(), (table[-1, listed] / weight[listed]).tolist(), strict=True)
@@ -212,12 +202,12 @@ def _category(
         float(weight[present].max(initial=0) / total),
         classes.powers(auc[None], np.zeros(1), table[None], np.zeros((1, 2)))[0],
         levels=dict(zip(levels.take(listed).to_pylist(), described, strict=True)),
-        overdispersion=overdispersion,
+        effect_error=error,
     )
 
 
 def _auc_of_levels(codes: np.ndarray, inside: np.ndarray, weight: np.ndarray) -> float:
-    """Each half of the rows is ranked by its levels' rates in the other, or many levels would pass for a leak."""
+    """Return the AUC of a target encoding, cross-fitted in two folds so that many levels do not look like a leak."""
     n_levels = int(codes.max()) + 1
     cell = 2 * codes + np.random.default_rng(0).integers(2, size=len(codes))
     hits, totals = (np.bincount(cell, values, 2 * n_levels).reshape(-1, 2).T for values in (inside, weight))

@@ -1,4 +1,4 @@
-"""What a retraining run found. It is saved with the decision, so that a repeated run can say the same."""
+"""The results of validating a challenger. They are saved with the decision, so a repeated run reports the same."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
@@ -7,7 +7,7 @@ from sparklr.lifecycle.checks import Check
 from sparklr.lifecycle.drift import Drift
 from sparklr.lifecycle.segments import SegmentScores
 
-Excerpt = TypeVar("Excerpt", "Scores", "Training")
+Selected = TypeVar("Selected", "Scores", "Training")
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,10 @@ class Findings:
 
     @property
     def reasons(self) -> list[str]:
-        """What decided it: the checks that failed or, if none did, all of them."""
+        """The reasons of the checks that failed or, if none did, of all the checks."""
         return [check.reason for check in self.checks if check.passed == self.passed]
 
 
-def excerpt(kind: type[Excerpt], whole: Any) -> Excerpt:
-    """The few fields of a fit's result, or of its metrics, that a log entry has room for."""
+def select_fields(kind: type[Selected], whole: Any) -> Selected:
+    """Copy the few fields of a fit's result, or of its metrics, that a log entry has room for."""
     return kind(**{one.name: getattr(whole, one.name) for one in fields(kind)})

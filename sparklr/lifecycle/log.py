@@ -49,7 +49,7 @@ class Log:
         return version
 
     def current_at(self, time: datetime, newest: Event) -> int | None:
-        """What the last entry in force by `time` made current: a binary search of each ordered range."""
+        """Return the version in service at `time`, by a binary search of each range of entries that is in order."""
         last = newest.position
         while last >= 0:
             first = self[last].ordered_from
@@ -70,17 +70,11 @@ def decision_after(previous: Event, version: Version, held: bool = False) -> Eve
 
 
 def choice_after(previous: Event, kind: Kind, to: int) -> Event:
-    """A person's choice of the version to serve."""
+    """Make the entry for a person's choice of the version to serve."""
     return _after(previous, kind, None, to, datetime.now(UTC))
 
 
-def _after(
-    previous: Event,
-    kind: Kind,
-    version: Version | None,
-    current: int | None,
-    since: datetime | None,
-) -> Event:
+def _after(previous: Event, kind: Kind, version: Version | None, current: int | None, since: datetime | None) -> Event:
     position = previous.position + 1
     in_order = (since or _LONG_AGO) >= (previous.since or _LONG_AGO)
     return Event(

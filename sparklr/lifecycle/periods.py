@@ -1,8 +1,7 @@
 """Time in periods, and what is counted in each. Periods are numbered from 1970, so every run agrees on them."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -13,15 +12,15 @@ from sparklr.data.spec import Split
 HOUR = 3_600_000_000.0
 DAY = 24 * HOUR
 MOST_PERIODS = 1100
-# With no champion to say what had been seen before, only so many of the latest periods are judged.
+# With no champion's history, only this many of the latest periods are checked.
 RECENT_PERIODS = 28
-# Features are judged period by period in so many of the latest, and of the first that the champion has not seen.
+# Features are checked period by period in this many of the latest, and of the first that the champion has not seen.
 SINGLE_PERIODS = 14
 
 
 @dataclass(frozen=True)
 class Clock:
-    """Days in UTC, or hours if the holdout is shorter than a day. A table held out by id is one period."""
+    """Divides time into days in UTC, or hours if the holdout is shorter than a day. A holdout by id has one period."""
 
     length: float | None  # microseconds
     last: int = 0
@@ -40,7 +39,7 @@ class Clock:
 
     @property
     def cycles(self) -> tuple[int, ...]:
-        """After how many periods traffic repeats itself, the most telling first."""
+        """The lengths of the seasonal cycles, in periods: the week and, for hours, the day."""
         return (7,) if self.length in (None, DAY) else (self.week, self.week // 7)
 
     def periods(self, position: np.ndarray) -> np.ndarray:
@@ -50,7 +49,7 @@ class Clock:
         return self.length is not None and self._start(period).weekday() >= 5
 
     def during(self, periods: Iterable[int]) -> str:
-        """Words such as "on 2024-03-05", or "from 2024-03-05 to 2024-03-09"."""
+        """Describe the periods, as in "on 2024-03-05", or "from 2024-03-05 to 2024-03-09"."""
         if self.length is None or not (ordered := sorted(set(periods))):
             return "in the table"
         shape = "%Y-%m-%d" if self.length == DAY else "%Y-%m-%d %H:%M"
@@ -66,7 +65,7 @@ class Clock:
 
 @dataclass(frozen=True)
 class LabelCounts:
-    effective_rows: float  # how many unweighted rows would give shares as precise
+    effective_rows: float  # Kish's effective sample size, (Σw)² / Σw²
     shares: dict[str, float]  # of each class
 
 
@@ -79,21 +78,6 @@ class Period:
     repeats: dict[str, tuple[int, int]]
 
 
-@dataclass(frozen=True)
-class Anomaly:
-    """One thing that has broken. ``text`` has ``{when}`` where the periods go."""
-
-    check: str
-    subject: str  # faults with one subject are told as one
-    text: str
-    periods: tuple[int, ...] = ()
-    spans: bool = False  # `periods` are the first and the last of a run
-
-
-def worded(faults: list[Anomaly], clock: Clock) -> list[str]:
-    """One sentence for each subject, with the figures of its latest fault and the periods of them all."""
-    periods: dict[str, set[int]] = defaultdict(set)
-    for fault in faults:
-        periods[fault.subject].update(range(fault.periods[0], fault.periods[-1] + 1) if fault.spans else fault.periods)
-    texts = {fault.subject: fault.text for fault in faults}
-    return [text.replace("{when}", clock.during(periods[subject])) for subject, text in texts.items()]
+def periods_to_check(now: Iterable[int], seen: Collection[int]) -> list[int]:
+    """Return the periods of ``now`` that the champion's history reaches back to or, with no history, the latest."""
+    return [period for period in now if period >= min(seen)] if seen else list(now)[-RECENT_PERIODS:]

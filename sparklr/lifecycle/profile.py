@@ -1,4 +1,4 @@
-"""What a model's rows were like, in counts and stats. It is saved with each version, to hold later rows against."""
+"""The profile: statistics of a model's rows. It is saved with each version, and later rows are compared with it."""
 
 from dataclasses import dataclass, field
 
@@ -40,7 +40,7 @@ class History:
     segment: str | None = None
     segments: dict[str, dict[int, LabelCounts]] = field(default_factory=dict)
     # For a check, the last period of the latest model that went into service though it failed that, or lacked a
-    # history to hold it to. What was unusual up to then has been accepted.
+    # history for it. What was unusual up to then has been accepted.
     accepted: dict[str, int] = field(default_factory=dict)
 
 
@@ -59,21 +59,21 @@ class Profile:
 
 def profile_of(sample: Sample, schema: dict[str, str]) -> Profile:
     numbers, levels = {}, {}
-    # Deciles are those of the table, so rows that a rare class was given beyond its share are left out.
-    plain = np.random.default_rng(0).random(len(sample)) * sample.rows["oversampling"] < 1
+    # Deciles are those of the table, so the oversampling of rare classes is undone.
+    uniform = np.random.default_rng(0).random(len(sample)) * sample.rows["oversampling"] < 1
     for name, values in zip(sample.names, sample.numbers, strict=True):
-        edges = _edges(values[plain])
+        edges = _edges(values[uniform])
         numbers[name] = NumberProfile(edges, number_shares(values, sample.weight, edges).tolist())
     for name in sample.categories:
-        found = sample.levels(name)
-        commonest = found.values.take(np.argsort(-found.weight, kind="stable")[:_LISTED_LEVELS]).to_pylist()
+        counts = sample.levels(name)
+        commonest = counts.values.take(np.argsort(-counts.weight, kind="stable")[:_LISTED_LEVELS]).to_pylist()
         listed = [level for level in commonest if level != MISSING]
-        levels[name] = LevelProfile(listed, level_shares(found, listed).tolist())
-    return Profile(int(plain.sum()), numbers, levels, schema)
+        levels[name] = LevelProfile(listed, level_shares(counts, listed).tolist())
+    return Profile(int(uniform.sum()), numbers, levels, schema)
 
 
 def _edges(values: np.ndarray) -> list[float]:
-    """Deciles. A value that fills a decile gets a bin to itself, so that a move to either side of it shows."""
+    """Return the deciles. A value that fills a decile gets its own bin, so that a move to either side shows."""
     if not len(present := values[np.isfinite(values)]):
         return []
     quantiles = np.sort(present)[(np.linspace(0, 1, _BINS + 1) * (len(present) - 1)).astype(int)]
@@ -86,9 +86,9 @@ def number_shares(values: np.ndarray, weight: np.ndarray, edges: list[float]) ->
     return _shares(bins, weight, len(edges) + 2)
 
 
-def level_shares(found: Levels, listed: list[str]) -> np.ndarray:
-    bins = pc.index_in(found.values, pa.array([*listed, None, MISSING], pa.string())).fill_null(len(listed))
-    return _shares(bins.to_numpy(), found.weight, len(listed) + 2)
+def level_shares(counts: Levels, listed: list[str]) -> np.ndarray:
+    bins = pc.index_in(counts.values, pa.array([*listed, None, MISSING], pa.string())).fill_null(len(listed))
+    return _shares(bins.to_numpy(), counts.weight, len(listed) + 2)
 
 
 def _shares(bins: np.ndarray, weight: np.ndarray, n_bins: int) -> np.ndarray:

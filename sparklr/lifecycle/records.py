@@ -1,4 +1,4 @@
-"""What a store writes down. Every record is one small JSON file that never changes."""
+"""The records of a store. Every record is one small JSON file that never changes."""
 
 import json
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class Version:
 
 @dataclass(frozen=True)
 class Event:
-    """One entry of the log, with the state that it leaves, so that the newest entry tells all."""
+    """One entry of the log. It includes the state after it, so a reader needs only the newest."""
 
     position: int
     kind: Kind

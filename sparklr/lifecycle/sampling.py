@@ -51,9 +51,13 @@ class Sample:
         return self.rows["weight"] / self.rows["oversampling"]
 
     @property
+    def variance(self) -> np.ndarray:
+        return self.rows["variance"] / self.rows["oversampling"] ** 2
+
+    @property
     def effective_rows(self) -> float:
         """Kish's effective sample size, (Σw)² / Σw²."""
-        return float(self.weight.sum() ** 2 / ((self.rows["variance"] / self.rows["oversampling"] ** 2).sum() or 1))
+        return float(self.weight.sum() ** 2 / (self.variance.sum() or 1))
 
     def levels(self, name: str) -> Levels:
         levels = Levels.of(self.categories[name], self.weight)

@@ -22,15 +22,17 @@ _KEYS, _KEY_COLUMNS = 60_000, 12
 
 @dataclass(frozen=True)
 class ScanPlan:
+    """The arguments of the pass. Rows are sampled at rates that depend on their class and period."""
+
     spec: ModelSpec
     classes: Classes
     clock: Clock
-    names: list[str]  # of the classes that are followed; any others are counted together, after these
+    names: list[str]  # of the classes that are checked; any others are counted together, after these
     group: np.ndarray  # each class's place among those
     rates: np.ndarray  # (training or holdout, group): the share of rows to sample
     key_rates: np.ndarray  # per group: the share of distinct rows whose repeats are counted
     sampling_weights: bool  # otherwise weights are frequencies
-    new_periods: range = range(0)  # periods in which a break that keeps the champion in service would have begun
+    new_periods: range = range(0)  # the first that the champion has not seen, where a break would have begun
     recent_rates: np.ndarray | None = None  # per group: the share to sample there, and in the latest periods
 
     @classmethod
@@ -48,7 +50,7 @@ class ScanPlan:
         return cls(spec, classes, Clock.of(spec.split), names, group, rates, key_rates, sampling_weights)
 
     def oversampling_after(self, seen: dict[int, Period], training_rows: int) -> "ScanPlan":
-        """Sample more closely what came after the periods ``seen``, which would be lost in a long window."""
+        """Oversample the periods after those ``seen``, which would get few rows in a long window."""
         period_rows = max((period.rows for period in list(seen.values())[-self.clock.week :]), default=0)
         if not period_rows or self.clock.length is None:
             return self
@@ -77,27 +79,27 @@ class ScanResult:
 
 
 def scan(blocks: Iterable[Block], plan: ScanPlan) -> ScanResult:
-    found = ScanResult(np.zeros((MOST_PERIODS, len(plan.key_rates), 3)))
+    result = ScanResult(np.zeros((MOST_PERIODS, len(plan.key_rates), 3)))
     for block in blocks:
         if block.n_rows:
-            found += _observed(block, plan)
-    return found
+            result += _scan_block(block, plan)
+    return result
 
 
-def _observed(block: Block, plan: ScanPlan) -> ScanResult:
+def _scan_block(block: Block, plan: ScanPlan) -> ScanResult:
     assert block.label is not None and block.position is not None
     n_groups, period = len(plan.key_rates), plan.clock.periods(block.position)
     group = plan.group[plan.classes.indices(block.label)]
     cell = (plan.clock.last - period) * n_groups + group
-    found = ScanResult(_counts(block, plan, np.minimum(cell, MOST_PERIODS * n_groups), MOST_PERIODS + 1)[:-1])
+    result = ScanResult(_counts(block, plan, np.minimum(cell, MOST_PERIODS * n_groups), MOST_PERIODS + 1)[:-1])
     if block.segment is not None:
         n_periods, levels = SEGMENT_PERIODS + 1, block.segment.levels.to_pylist()
         cells = block.segment.codes * np.int64(n_periods * n_groups) + np.minimum(cell, SEGMENT_PERIODS * n_groups)
         counts = _counts(block, plan, cells, len(levels) * n_periods).reshape(len(levels), n_periods, n_groups, 3)
-        found.segments = merged_by_segment({}, dict(zip(levels, counts[:, :-1], strict=True)))
+        result.segments = merged_by_segment({}, dict(zip(levels, counts[:, :-1], strict=True)))
     if plan.clock.length is not None:
-        found.offsets = set(np.unique(block.position[:: block.n_rows // 64 + 1] % plan.clock.length)[:4].tolist())
-    found.keys = [_repeats(block, cell, plan.key_rates[group])]
+        result.offsets = set(np.unique(block.position[:: block.n_rows // 64 + 1] % plan.clock.length)[:4].tolist())
+    result.keys = [_repeats(block, cell, plan.key_rates[group])]
     rates = plan.rates[int(block.held_out)][group]
     if plan.recent_rates is not None and not block.held_out:
         new_periods = (plan.new_periods.start <= period) & (period < plan.new_periods.stop)
@@ -110,8 +112,8 @@ def _observed(block: Block, plan: ScanPlan) -> ScanResult:
         rows["variance"] = weight**2 * (1 if cases is None else 1 - rate + rate / cases[chosen])
         rows["period"], rows["position"], rows["label"] = period[chosen], block.position[chosen], group[chosen]
         rows["held_out"], rows["oversampling"] = block.held_out, rate / plan.rates[int(block.held_out)].min()
-        found.samples = [sample_of(block, plan.spec, chosen, rows)]
-    return found
+        result.samples = [sample_of(block, plan.spec, chosen, rows)]
+    return result
 
 
 def _counts(block: Block, plan: ScanPlan, cell: np.ndarray, n_periods: int) -> np.ndarray:
@@ -126,7 +128,7 @@ def _counts(block: Block, plan: ScanPlan, cell: np.ndarray, n_periods: int) -> n
 
 
 def _repeats(block: Block, cell: np.ndarray, rate: np.ndarray) -> np.ndarray:
-    """Rows are chosen by their hash, so that a row's copies are chosen with it in whichever file they are."""
+    """Count the copies of a sample of rows. It is drawn by hash, so it has a row's copies in every file."""
     assert block.position is not None
     numbers = block.numbers[:, :_KEY_COLUMNS]
     key = mix(hash_rows(Dense(numbers, np.arange(numbers.shape[1]))) ^ mix(block.position.view(np.uint64)))
@@ -141,38 +143,38 @@ def _repeats(block: Block, cell: np.ndarray, rate: np.ndarray) -> np.ndarray:
     return np.array([distinct.astype(np.int64), cell[chosen[first]], copies])
 
 
-def periods_of(found: ScanResult, plan: ScanPlan) -> dict[int, Period]:
-    """Every period from the window's start or, with no window, from the first row. Empty ones are there too."""
+def periods_of(result: ScanResult, plan: ScanPlan) -> dict[int, Period]:
+    """Return every period, even if empty, from the window's start or, with no window, from the first row."""
     clock, split = plan.clock, plan.spec.split
     assert split is not None
-    rows = found.counts[:, :, 0].sum(axis=1)
+    rows = result.counts[:, :, 0].sum(axis=1)
     oldest = int(np.flatnonzero(rows).max(initial=0))
     if clock.length is not None and split.train.start is not None:
         oldest = min(clock.last - int(split.train.start // clock.length), MOST_PERIODS - 1)
-    keys = np.hstack(found.keys)
+    keys = np.hstack(result.keys)
     _, first, which = np.unique(keys[0], return_index=True, return_inverse=True)
     cell, once = keys[1, first], np.bincount(which, keys[2]) == 1
-    size = found.counts[:, :, 0].size
+    size = result.counts[:, :, 0].size
     distinct, single = (
         np.bincount(np.minimum(cell, size), w, size + 1)[:-1].reshape(len(rows), -1) for w in (None, once)
     )
     return {
         clock.last - ago: Period(
             float(rows[ago]),
-            _covered(clock.last - ago, clock, split, found.offsets),
-            _label_counts(found.counts[ago], plan.names),
+            _covered(clock.last - ago, clock, split, result.offsets),
+            _label_counts(result.counts[ago], plan.names),
             {name: (int(distinct[ago, at]), int(single[ago, at])) for at, name in enumerate(plan.names)},
         )
         for ago in range(oldest, -1, -1)
     }
 
 
-def segments_of(found: ScanResult, plan: ScanPlan) -> dict[str, dict[int, LabelCounts]]:
-    largest = sorted(found.segments, key=lambda level: (-found.segments[level][:, :, 0].sum(), level))
+def segments_of(result: ScanResult, plan: ScanPlan) -> dict[str, dict[int, LabelCounts]]:
+    largest = sorted(result.segments, key=lambda level: (-result.segments[level][:, :, 0].sum(), level))
     return {
         level: {
             plan.clock.last - ago: _label_counts(counts, plan.names)
-            for ago, counts in enumerate(found.segments[level])
+            for ago, counts in enumerate(result.segments[level])
             if counts.any()
         }
         for level in largest[:_MOST_SEGMENTS]

@@ -7,11 +7,11 @@ from operator import add
 
 import numpy as np
 
+from sparklr.lifecycle.checks import Anomaly
 from sparklr.lifecycle.comparison import PairedSums
-from sparklr.lifecycle.periods import Anomaly
 from sparklr.model.result import Label
 
-_WORSE, _ODDS_FACTOR, _DEVIATIONS = 0.05, 1.5, 4.0
+_WORSE, _ODDS_FACTOR, _Z = 0.05, 1.5, 4.0
 # A segment with one class has a loss near 0, of which any share is nothing.
 _NEGLIGIBLE = 1e-3
 _MOST_LISTED = 100
@@ -31,7 +31,7 @@ class SegmentScores:
 
 
 def segment_scores(segments: dict[str, PairedSums]) -> list[SegmentScores]:
-    """The largest segments first."""
+    """List the largest segments first."""
     return [
         SegmentScores(
             level, float(one.weight), *(np.r_[one.observed[-1], one.forecast[:, -1], one.loss] / one.weight).tolist()
@@ -40,10 +40,10 @@ def segment_scores(segments: dict[str, PairedSums]) -> list[SegmentScores]:
     ]
 
 
-def harmed_segments(
+def segment_score_anomalies(
     segments: dict[str, PairedSums], classes: Sequence[Label], has_history: bool, overdispersion: float
 ) -> Iterator[Anomaly]:
-    """With no history of the segments' rates, the champion's forecasts stand in for it."""
+    """Find segments with a worse loss or calibration. With no history, the champion's forecasts stand in for one."""
     if not segments:
         return
     whole = _log_odds(reduce(add, segments.values()))
@@ -51,7 +51,7 @@ def harmed_segments(
         new, old = one.loss / one.weight
         if (
             new > max(old * (1 + _WORSE + overdispersion / 5), old + _NEGLIGIBLE)
-            and one.z_score > _DEVIATIONS
+            and one.z_score > _Z
             and one.weight**2 >= 30 * one.variance
         ):
             text = f"In segment {level!r}, its log-loss is {new:.4f} against the champion's {old:.4f}."
@@ -59,12 +59,14 @@ def harmed_segments(
         observed, challenger, champion = _log_odds(one) - whole
         rate, forecasts = one.observed / one.weight, one.forecast / one.weight
         errors = np.sqrt(forecasts * (1 - forecasts).clip(0) * one.variance + 1) / one.weight
-        beyond_luck = np.abs(rate - forecasts) > _DEVIATIONS * errors
+        significant = np.abs(rate - forecasts) > _Z * errors
         limit = np.log(_ODDS_FACTOR) + overdispersion
-        faulty = beyond_luck[0] & (np.abs(challenger - observed) > np.abs(champion - observed) + limit)
+        miscalibrated = significant[0] & (np.abs(challenger - observed) > np.abs(champion - observed) + limit)
         if not has_history:
-            faulty |= beyond_luck[1] & (np.minimum(np.abs(challenger - champion), np.abs(observed - champion)) > limit)
-        for at in np.flatnonzero(faulty)[-1:]:
+            miscalibrated |= significant[1] & (
+                np.minimum(np.abs(challenger - champion), np.abs(observed - champion)) > limit
+            )
+        for at in np.flatnonzero(miscalibrated)[-1:]:
             text = (
                 f"In segment {level!r}, it forecasts class {classes[at]!r} for {forecasts[0, at]:.1%} of the rows, "
                 f"the champion for {forecasts[1, at]:.1%}, and it is {rate[at]:.1%}."
@@ -73,7 +75,7 @@ def harmed_segments(
 
 
 def _log_odds(sums: PairedSums) -> np.ndarray:
-    """Per class: of the outcomes, then of each model's mean forecast."""
+    """Return each class's empirical logit, in three rows: observed, the challenger's forecast and the champion's."""
     half_a_row = sums.variance / sums.weight / 2
     totals = np.vstack([sums.observed, sums.forecast])
     return np.log((totals + half_a_row) / ((sums.weight - totals).clip(0) + half_a_row))

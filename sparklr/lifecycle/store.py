@@ -138,7 +138,7 @@ class Store:
                 break
         return version
 
-    def claim(self, run_id: str, settings: Mapping[str, Any], as_of: datetime | None = None) -> "Run":
+    def claim(self, run_id: str, settings: Mapping[str, Any], as_of: datetime | None = None) -> "ClaimedRun":
         """Begin a run, or take it up again. Only hashes of the JSON-able `settings` are saved."""
         if not run_id.strip():
             raise InputError("The run id is empty. Give each run its own, such as the date it is scheduled for.")
@@ -147,19 +147,19 @@ class Store:
             records.create(file, Claim(_as_text(run_id), fingerprint(settings), self._log.newest().position, as_of))
         return self._run(self._run_folder(run_id), settings)
 
-    def claimed(self, run_id: str, settings: Mapping[str, Any]) -> "Run | None":
+    def claimed(self, run_id: str, settings: Mapping[str, Any]) -> "ClaimedRun | None":
         """The run with that id, if one has begun. This writes nothing."""
         folder = self._run_folder(run_id)
         return self._run(folder, settings) if (folder / "claim.json").exists() else None
 
-    def _run(self, folder: Location, settings: Mapping[str, Any]) -> "Run":
+    def _run(self, folder: Location, settings: Mapping[str, Any]) -> "ClaimedRun":
         claim = records.read(folder / "claim.json", Claim)
         if changed := {name for name, _ in fingerprint(settings).items() ^ claim.fingerprint.items()}:
             raise InputError(
                 f"Run {claim.run_id!r} was started with other settings: {listing(sorted(changed))}. "
                 "Repeat it with the same settings, or give a new run id."
             )
-        return Run(self, self._log, claim, folder / "checkpoints")
+        return ClaimedRun(self, self._log, claim, folder / "checkpoints")
 
     def _run_folder(self, run_id: str) -> Location:
         return self.location / "runs" / _run_name(_as_text(run_id))
@@ -168,7 +168,7 @@ class Store:
         return None if newest.current is None else self._log.version(newest.current, newest)
 
 
-class Run:
+class ClaimedRun:
     """A claimed run id. Any number of processes may hold the same one, and it is decided once."""
 
     def __init__(self, store: Store, log: Log, claim: Claim, checkpoints: Location) -> None:

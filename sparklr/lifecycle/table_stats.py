@@ -57,6 +57,10 @@ class TableStats:
     def segments(self) -> dict[str, dict[int, LabelCounts]]:
         return segments_of(self.scanned, self.plan)
 
+    @property
+    def earlier_segments(self) -> dict[str, dict[int, LabelCounts]]:
+        return self.earlier.segments if self.earlier and self.earlier.segment == self.plan.spec.segment else {}
+
     @cached_property
     def holdout(self) -> Sample:
         return self._sample.take(np.flatnonzero(self._sample.rows["held_out"]))
@@ -141,9 +145,8 @@ class TableStats:
                 at: one for at, one in earlier.periods.items() if at not in periods or periods[at].covered < one.covered
             }
             periods = dict(sorted((periods | kept).items())[-MOST_PERIODS:])
-            old = earlier.segments if earlier.segment == segment else {}
             segments = {
-                level: dict(sorted((old.get(level, {}) | own).items())[-SEGMENT_PERIODS:])
+                level: dict(sorted((self.earlier_segments.get(level, {}) | own).items())[-SEGMENT_PERIODS:])
                 for level, own in segments.items()
             }
         history = History(self.clock.length, periods, self.features, self.class_weight, segment, segments, accepted)

@@ -7,19 +7,21 @@ from statistics import median
 
 import numpy as np
 
-from sparklr.lifecycle.periods import DAY, RECENT_PERIODS, Anomaly, Clock, Period
+from sparklr.lifecycle.checks import Anomaly
+from sparklr.lifecycle.noise import share_error
+from sparklr.lifecycle.periods import DAY, RECENT_PERIODS, Clock, Period, periods_to_check
 
 # A holiday or a storm can halve a day, and a campaign can add half to one.
 _FEWEST, _MOST = 0.25, 1.75
-_DEVIATIONS = 4.0
-_WHOLE, _MOST_GROWN = 0.95, 3.0
+_Z = 4.0
+_FULLY_COVERED, _MOST_GROWN = 0.95, 3.0
 _LONG_HISTORY = 21
 # A holiday thins every hour, but a load that was cut short leaves some hours empty.
 _FEWEST_IF_IDLE, _IDLE, _FEWEST_TIMES = 0.75, 0.2, 100
 
 
 def idle_shares(positions: np.ndarray, clock: Clock) -> dict[int, float]:
-    """Per period of a sample: the share of all the rows that come at times of day when it has its longest pause."""
+    """Find each period's longest pause, and return the share of all rows that come at those times of day."""
     if clock.length is None:
         return {}
     periods, shares, ordered = clock.periods(positions), {}, np.sort(positions % clock.length)
@@ -30,72 +32,74 @@ def idle_shares(positions: np.ndarray, clock: Clock) -> dict[int, float]:
     return shares if len(shares) >= 4 and median(shares.values()) < _IDLE / 4 else {}
 
 
-def volume_faults(
+def volume_anomalies(
     now: dict[int, Period], seen: dict[int, Period], clock: Clock, idle: dict[int, float]
 ) -> Iterator[Anomaly]:
     """``seen`` is the champion's history. Without one, the latest periods are compared with each other."""
     now = _from_first_load(now, seen)
-    judged = [at for at in now if at >= min(seen)] if seen else list(now)[-RECENT_PERIODS:]
-    yield from _repeated_rows(now, seen, judged)
+    checked = periods_to_check(now, seen)
+    yield from _repeated_rows(now, seen, checked)
     if clock.length is None:
         return
-    known = {at: period.rows for at, period in _from_first_load(seen or now, {}).items() if period.covered >= _WHOLE}
+    known = {
+        at: period.rows for at, period in _from_first_load(seen or now, {}).items() if period.covered >= _FULLY_COVERED
+    }
     if not any(known.values()):
         return
     if (cadence := _cadence(known | {at: period.rows for at, period in now.items() if period.rows})) > 1:
-        yield from _skipped_loads(now, seen, judged, cadence)
-        judged = [at for at in judged if now[at].rows or known.get(at)]
+        yield from _skipped_loads(now, seen, checked, cadence)
+        checked = [at for at in checked if now[at].rows or known.get(at)]
         known = {at: rows for at, rows in known.items() if rows}
     fewest, most = _limits(known, clock)
     if seen and min(now) > max(known) + 1:
         # The table has gone on growing between the champion's window and this one.
         grown = math.exp(min(_growth(known) * (min(now) - max(known)), math.log(_MOST_GROWN)))
         known = {at: rows * grown for at, rows in known.items()}
-    for at in judged:
+    for at in checked:
         rows, covered = now[at].rows, now[at].covered
         # A table may begin at any hour, and traffic is not spread evenly over a period.
         least = 0.0 if at == min(now) and not seen else fewest * max(2 * covered - 1, 0)
-        if cut_short := least and covered >= _WHOLE and idle.get(at, 0) > _IDLE:
+        if cut_short := least and covered >= _FULLY_COVERED and idle.get(at, 0) > _IDLE:
             least = _FEWEST_IF_IDLE
         expected = _expected(at, known, clock, by_phase=cadence == 1)
         before = known.get(at) if seen else None
         if before is not None and not _outside(rows, before, before, least, most):
             expected = []
         elif before and expected and 0.7 * min(expected) < before < 1.3 * max(expected):
-            # Nothing tells what a period should hold better than what it held, unless that was out of line.
+            # What the champion saw in this very period is the best guide, unless that was itself unusual.
             expected = [before]
         if expected and (kind := _outside(rows, min(expected), max(expected), least, most)):
             usual = min(expected) if kind != "too many" else median(expected)
             amount = f"{rows:,.0f} rows, {rows / max(usual, 1):.1%} of the" if rows else "no rows, against the"
             pause = f", and none at times that usually bring {idle[at]:.0%} of them" if cut_short else ""
             yield Anomaly("volume", kind, f"The table has {amount} usual {usual:,.0f}, {{when}}{pause}.", (at,))
-        elif covered >= _WHOLE:
+        elif covered >= _FULLY_COVERED:
             # Sound periods join the history, so that growth since the champion is followed.
             known[at] = rows
 
 
 def _from_first_load(now: dict[int, Period], seen: dict[int, Period]) -> dict[int, Period]:
-    """Before a table begins, or after its old rows expire, nothing is missing. A stray row is no beginning."""
-    dataset = [period.rows for period in now.values() if period.rows]
+    """Drop the periods before the table begins, or whose rows have expired. A stray row is not a beginning."""
+    counts = [period.rows for period in now.values() if period.rows]
     # Unless the champion's window was full from its start: then so should this one be.
     window_start = seen.get(max(seen) - len(now) + 1) if seen else None
-    if not dataset or (window_start and window_start.rows and not now[min(now)].rows):
+    if not counts or (window_start and window_start.rows and not now[min(now)].rows):
         return now
-    begun = np.cumsum([period.rows for period in now.values()]) >= 0.01 * median(dataset)
+    begun = np.cumsum([period.rows for period in now.values()]) >= 0.01 * median(counts)
     return {at: period for (at, period), kept in zip(now.items(), begun, strict=True) if kept}
 
 
 def _outside(rows: float, low: float, high: float, fewest: float, most: float) -> str | None:
-    # On the scale of square roots, a count's standard deviation is a half, whatever its size.
-    if rows < fewest * low and math.sqrt(low * min(fewest / _FEWEST, 1)) - math.sqrt(rows) > _DEVIATIONS / math.sqrt(2):
+    # The square root stabilises a Poisson count's variance at ¼, so a difference of two has a variance of ½.
+    if rows < fewest * low and math.sqrt(low * min(fewest / _FEWEST, 1)) - math.sqrt(rows) > _Z / math.sqrt(2):
         return "too few" if rows else "none"
-    if high and rows > most * high and math.sqrt(rows) - math.sqrt(high) > _DEVIATIONS / math.sqrt(2):
+    if high and rows > most * high and math.sqrt(rows) - math.sqrt(high) > _Z / math.sqrt(2):
         return "too many"
     return None
 
 
 def _expected(at: int, known: dict[int, float], clock: Clock, by_phase: bool = True) -> list[float]:
-    """The counts that would be no surprise: of the same weekday or hour, else of the periods nearby."""
+    """Return plausible row counts for a period: those of the same weekday or hour, or else of nearby periods."""
     near = [known[other] for step in range(1, 400) for other in (at - step, at + step) if other in known][:6]
     previous = known.get(at - 1, 0.0)
     for cycle in clock.cycles if by_phase else ():
@@ -122,7 +126,7 @@ def _expected(at: int, known: dict[int, float], clock: Clock, by_phase: bool = T
 
 
 def _limits(known: dict[int, float], clock: Clock) -> tuple[float, float]:
-    """A table whose size has always jumped about gets wider limits."""
+    """Return the lowest and highest ratio to the expected rows. They widen with the spread of seasonal ratios."""
     cycle, latest = clock.cycles[-1], sorted(known)[-8 * clock.cycles[-1] :]
     ratios = [known[at] / known[at - cycle] for at in latest if known.get(at - cycle)]
     if len(ratios) < _LONG_HISTORY:
@@ -132,20 +136,20 @@ def _limits(known: dict[int, float], clock: Clock) -> tuple[float, float]:
 
 
 def _growth(known: dict[int, float]) -> float:
-    """The least by which the logarithm of the rows has plainly been rising in a period."""
-    dataset = [(at, math.log(rows)) for at, rows in sorted(known.items()) if rows][-RECENT_PERIODS:]
-    slopes = [(last - first) / (end - start) for (start, first), (end, last) in combinations(dataset, 2)]
-    return max(float(np.quantile(slopes, 0.25)), 0.0) if len(dataset) >= 5 else 0.0
+    """Return a cautious Theil-Sen slope of log(rows) per period: the lower quartile of the pairwise slopes."""
+    counts = [(at, math.log(rows)) for at, rows in sorted(known.items()) if rows][-RECENT_PERIODS:]
+    slopes = [(last - first) / (end - start) for (start, first), (end, last) in combinations(counts, 2)]
+    return max(float(np.quantile(slopes, 0.25)), 0.0) if len(counts) >= 5 else 0.0
 
 
 def _cadence(rows: dict[int, float]) -> float:
-    """The usual number of periods from one load to the next: 7 for a weekly table."""
+    """Return the median number of periods from one load to the next: 7 for a weekly table."""
     gaps = np.diff(sorted(at for at, count in rows.items() if count))
     return float(np.median(gaps)) if len(gaps) else 1.0
 
 
 def _skipped_loads(
-    now: dict[int, Period], seen: dict[int, Period], judged: list[int], cadence: float
+    now: dict[int, Period], seen: dict[int, Period], checked: list[int], cadence: float
 ) -> Iterator[Anomaly]:
     loads = [at for at, period in now.items() if period.rows]
     gaps = np.diff(sorted({*loads, *(at for at, period in seen.items() if period.rows)}))
@@ -157,23 +161,23 @@ def _skipped_loads(
         accepted = all(at in seen and not seen[at].rows for at in between[: round(1.5 * cadence)])
         # Loads may pause every night, or every weekend.
         accepted |= int(np.sum(gaps == end - start)) >= max(3, 0.1 * len(gaps))
-        if end - start > 1.5 * cadence and not accepted and (not seen or end >= judged[0]):
+        if end - start > 1.5 * cadence and not accepted and (not seen or end >= checked[0]):
             text = f"The table has no rows {{when}}, though it is loaded every {cadence:.0f} periods."
-            yield Anomaly("volume", "skipped", text, tuple(between))
+            yield Anomaly("volume", "skipped", text, between)
 
 
-def _repeated_rows(now: dict[int, Period], seen: dict[int, Period], judged: list[int]) -> Iterator[Anomaly]:
+def _repeated_rows(now: dict[int, Period], seen: dict[int, Period], checked: list[int]) -> Iterator[Anomaly]:
     history = seen or now
     for name in next(iter(now.values())).repeats if now else ():
         shares = {at: _single_share(period, name) for at, period in history.items()}
         usable = [share for share in shares.values() if share is not None]
-        for at in judged if usable else ():
+        for at in checked if usable else ():
             if (share := _single_share(now[at], name)) is None:
                 continue
             accepted = (shares.get(at), usable[-1]) if seen else ()
             usual = min(one for one in (median(usable[-RECENT_PERIODS:]), *accepted) if one is not None)
             # Rows of a few discrete columns repeat by nature, and more so on a busy day.
-            noise = _DEVIATIONS * math.sqrt(usual * (1 - usual) / now[at].repeats[name][0])
+            noise = _Z * share_error(usual, now[at].repeats[name][0])
             if usual > 0.3 and (share < 0.7 * usual**3 - noise or share == 0 < usual - 2 * noise):
                 repeated = f"{1 - share:.0%} of the distinct rows of class {name!r} occur more than once"
                 yield Anomaly("volume", "repeats", f"{repeated} {{when}}, against {1 - usual:.0%} before.", (at,))

@@ -1,4 +1,4 @@
-"""Retraining: train a challenger, judge it, and record the decision. Any step may be cut short and run again."""
+"""Retraining: train a challenger, validate it, and record the decision. Any step may be cut short and run again."""
 
 import logging
 import shlex
@@ -18,7 +18,7 @@ from sparklr.lifecycle.findings import Findings, Scores, Training
 from sparklr.lifecycle.profile import PROFILE_FILE
 from sparklr.lifecycle.records import Version
 from sparklr.lifecycle.segments import SegmentScores
-from sparklr.lifecycle.store import ChampionChanged, Run, Store, is_store, refuse_occupied
+from sparklr.lifecycle.store import ChampionChanged, ClaimedRun, Store, is_store, refuse_occupied
 from sparklr.model import file
 from sparklr.model.fitted import FittedModel
 from sparklr.model.io import MODEL_FILE
@@ -120,7 +120,7 @@ def _end_of(dataset: Dataset) -> datetime | None:
     return as_moment(split.holdout.end) if split.by == "time" else None
 
 
-def _fit(dataset: Dataset, settings: RetrainSettings, champion: Champion | None, run: Run) -> FittedModel:
+def _fit(dataset: Dataset, settings: RetrainSettings, champion: Champion | None, run: ClaimedRun) -> FittedModel:
     checkpoints = checkpoints_for(run.checkpoints, dataset, settings)
     fitted = fit_dataset(dataset, settings, champion.fitted.scorer if champion else None, checkpoints)
     if champion is None or fitted.result.converged or fitted.result.stop_reason == Stop.SEPARATED:
@@ -131,15 +131,16 @@ def _fit(dataset: Dataset, settings: RetrainSettings, champion: Champion | None,
     return fit_dataset(dataset, settings, None, checkpoints)
 
 
-def _decide(store: Store, run: Run, challenger: Challenger, champion: Champion | None) -> Version:
+def _decide(store: Store, run: ClaimedRun, challenger: Challenger, champion: Champion | None) -> Version:
     model, wanted = file.encode(challenger.fitted), challenger.settings.promote
     while True:
-        (findings, profile), rival = challenger.judge(champion), champion.version.number if champion else None
-        report = render_report(challenger.fitted, sections(findings, rival, wanted))
+        findings, profile = challenger.validate(champion)
+        against = champion.version.number if champion else None
+        report = render_report(challenger.fitted, sections(findings, against, wanted))
         try:
             return run.finish(
                 {MODEL_FILE: model, PROFILE_FILE: records.encode(profile, indent=None), REPORT_FILE: report},
-                champion=rival,
+                champion=against,
                 promote=findings.passed and wanted,
                 held=findings.passed and not wanted,
                 reasons=findings.reasons,
@@ -151,6 +152,6 @@ def _decide(store: Store, run: Run, challenger: Challenger, champion: Champion |
             champion = open_champion(store, change.current)
 
 
-def _outcome(store: Store, run: Run, decision: Version, repeated: bool) -> Outcome:
+def _outcome(store: Store, run: ClaimedRun, decision: Version, repeated: bool) -> Outcome:
     Checkpoints(run.checkpoints, "").clear(others_too=True)
     return Outcome(decision, TypeAdapter(Findings).validate_python(decision.details), store.current(), repeated)

@@ -1,4 +1,4 @@
-"""Findings in words and tables, the same in the terminal and in the version's report."""
+"""A retraining run's findings as report sections, for both the terminal and the version's report.html."""
 
 from collections.abc import Iterator
 from dataclasses import astuple
@@ -22,18 +22,18 @@ _METRICS = {
 def sections(
     findings: Findings, champion: int | None, promote: bool = True, most_features: int | None = None
 ) -> list[Section]:
-    found = [_decision(findings, champion, promote)]
+    parts = [_decision(findings, champion, promote)]
     if findings.challenger_metrics.rows:
-        found.append(_comparison(findings))
+        parts.append(_comparison(findings))
     if findings.segments:
-        found.append(_segments(findings.segments[:most_features]))
-    return found if findings.drift is None else [*found, *_drift(findings.drift, most_features)]
+        parts.append(_segments(findings.segments[:most_features]))
+    return parts if findings.drift is None else [*parts, *_drift(findings.drift, most_features)]
 
 
 def _decision(findings: Findings, champion: int | None, promote: bool) -> Section:
     against = "with no model in service" if champion is None else f"against version {champion}"
     decided = "Rejected" if not findings.passed else "Promoted" if promote else "Passed, and held,"
-    return Section(f"{decided} {against}", [f"{_state(check)}: {check.reason}" for check in findings.checks], [], [])
+    return Section(f"{decided} {against}", [f"{_state(check)}: {check.reason}" for check in findings.checks])
 
 
 def _state(check: Check) -> str:
@@ -49,7 +49,7 @@ def _segments(segments: list[SegmentScores]) -> Section:
 
 def _comparison(findings: Findings) -> Section:
     models = {"Challenger": findings.challenger_metrics, "Champion": findings.champion_metrics}
-    scores = {name: found for name, found in models.items() if found is not None}
+    scores = {name: one for name, one in models.items() if one is not None}
     rows = [[text, *(cells.decimal(getattr(one, name)) for one in scores.values())] for name, text in _METRICS.items()]
     which = "rows that neither model trained on" if len(scores) == 2 else "holdout rows"
     return Section(f"On {findings.challenger_metrics.rows:,} {which}", (), ["", *scores], rows)
@@ -57,7 +57,7 @@ def _comparison(findings: Findings) -> Section:
 
 def _drift(drift: Drift, most_features: int | None) -> Iterator[Section]:
     lines = [f"Warning: {alert.message}" for alert in drift.warnings] or ["Nothing to warn of."]
-    yield Section("Drift since the champion's training", lines, [], [])
+    yield Section("Drift since the champion's training", lines)
     if drift.label_rate:
         predicted = (
             {one.label: f"{one.predicted:.1%}" for one in drift.calibration.classes} if drift.calibration else {}

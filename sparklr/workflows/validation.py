@@ -1,25 +1,26 @@
-"""Judging a challenger: its fit against the champion's, and its data against what the champion saw."""
+"""Validating a challenger: its fit against the champion's, and its data against the champion's profile."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
 from sparklr.data.aggregator import Aggregator
 from sparklr.data.spec import Span
 from sparklr.errors import InputError, listing
-from sparklr.lifecycle import records
-from sparklr.lifecycle.base_rate import BaseRate
-from sparklr.lifecycle.checks import settled
+from sparklr.lifecycle import model_checks, records
+from sparklr.lifecycle.checks import Check, apply_allow
 from sparklr.lifecycle.comparison import EvaluationSet, PairedSums, compare, measure
 from sparklr.lifecycle.data_checks import DataChecks, comparable_history
 from sparklr.lifecycle.definitions import ClassWeight
-from sparklr.lifecycle.drift import Drift, drift
-from sparklr.lifecycle.findings import Findings, Scores, Training, excerpt
-from sparklr.lifecycle.model_checks import Contender, Gate
+from sparklr.lifecycle.drift import drift
+from sparklr.lifecycle.findings import Findings, Scores, Training, select_fields
+from sparklr.lifecycle.model_checks import BaseRateTest
 from sparklr.lifecycle.noise import effect_error
 from sparklr.lifecycle.profile import PROFILE_FILE, History, Profile
 from sparklr.lifecycle.records import Version
@@ -48,17 +49,17 @@ class Champion:
     profile: Profile | None
     settings: dict[str, str] | None = None  # a hash of each, read only if the profile has no history
 
-    def class_weight(self, given: object, worded: ClassWeight) -> ClassWeight | None:
-        """None if it is not known. The arguments are the challenger's, as a setting and as a profile has it."""
+    def class_weight(self, given: object, as_saved: ClassWeight) -> ClassWeight | None:
+        """Return the champion's `class_weight`, if known. Format 1 kept only a hash, so the challenger's is tried."""
         if self.profile is not None and self.profile.history is not None:
             return self.profile.history.class_weight
         if self.settings is None:
             return None
         if "class_weight" not in self.settings:
             return {}
-        for setting, found in (("balanced", "balanced"), (given, worded)):
+        for setting, saved in (("balanced", "balanced"), (given, as_saved)):
             if fingerprint({"class_weight": setting}).items() <= self.settings.items():
-                return found
+                return saved
         return "set otherwise"
 
 
@@ -73,7 +74,7 @@ def open_champion(store: Store, version: Version | None) -> Champion | None:
 
 
 def _same_job(champion: FittedModel, challenger: FittedModel) -> bool:
-    """Whether they have the same features, weights and penalty. One that is tuned or learned may move."""
+    """Whether the models have the same features, weights and penalty. A tuned penalty may differ."""
 
     def job(fitted: FittedModel) -> tuple[object, ...]:
         result, scorer = fitted.result, fitted.scorer
@@ -83,6 +84,13 @@ def _same_job(champion: FittedModel, challenger: FittedModel) -> bool:
     return job(champion) == job(challenger)
 
 
+class _HoldoutScores(NamedTuple):
+    challenger: Metrics
+    champion: Metrics | None
+    segments: dict[str, PairedSums]
+    error: str | None = None  # why the champion could not be measured
+
+
 @dataclass(frozen=True)
 class Challenger:
     fitted: FittedModel
@@ -90,61 +98,66 @@ class Challenger:
     dataset: Dataset
     settings: RetrainSettings
 
-    def judge(self, champion: Champion | None) -> tuple[Findings, Profile]:
-        """The findings, and the profile to save, which carries the champion's history on."""
-        own, theirs, segments, obstacle = self._metrics(champion)
-        now = self._evidence(comparable_history(champion.fitted, champion.profile, self.fitted) if champion else None)
-        data = DataChecks(now)
-        if champion is not None:
-            class_weight = champion.class_weight(self.settings.class_weight, now.class_weight)
-            data = DataChecks(now, champion.fitted, champion.profile, class_weight)
-        n_slopes = (self.dataset.encoder.starts[-1] - 1) * (len(self.dataset.classes) - 1)
-        straying = effect_error(now.overdispersion, len(np.unique(now.holdout.rows["period"])))
-        base_rate = BaseRate(
-            self.dataset.class_totals, self._restoring, self._weights, n_slopes, straying, now.has_predictive_feature
-        )
-        same_job = champion is not None and _same_job(champion.fitted, self.fitted)
-        settings, hard_limit = self.settings, "max_regression" in self.settings.model_fields_set
-        gate = Gate(
-            settings.max_regression, settings.min_class_rows, base_rate, now.overdispersion, hard_limit, same_job
-        )
-        contender = Contender(self._in_cases(self.fitted), self.as_of, self._counted(own, self._weights))
-        rival = Contender(self._in_cases(champion.fitted), champion.version.as_of, theirs) if champion else None
-        paired = reduce(add, segments.values()) if segments else None
-        checks = settled(gate.checks(contender, rival, paired, obstacle) + data.checks(segments), self.settings.allow)
-        profile = now.profile(
-            one.name for one in checks if not champion or one.allowed or one.skipped or not one.passed
-        )
+    def validate(self, champion: Champion | None) -> tuple[Findings, Profile]:
+        """Run every check. Return the findings, and the profile to save, which carries on the champion's history."""
+        old, old_profile = (champion.fitted, champion.profile) if champion else (None, None)
+        scores = self._score(old)
+        now = self._table_stats(comparable_history(old, old_profile, self.fitted) if old else None)
+        old_weights = champion.class_weight(self.settings.class_weight, now.class_weight) if champion else None
+        data_checks = DataChecks(now, old, old_profile, old_weights).checks(scores.segments)
+        checks = apply_allow([*self._model_checks(champion, scores, now), *data_checks], self.settings.allow)
+        profile = now.profile(one.name for one in checks if not old or one.allowed or one.skipped or not one.passed)
         findings = Findings(
             checks,
-            excerpt(Training, self.fitted.result),
-            excerpt(Scores, own),
-            excerpt(Scores, theirs) if theirs else None,
-            self._drift(champion, profile, now, theirs),
+            select_fields(Training, self.fitted.result),
+            select_fields(Scores, scores.challenger),
+            select_fields(Scores, scores.champion) if scores.champion else None,
+            drift(old, old_profile, self.fitted, profile, now.holdout, scores.champion)
+            if old and old_profile
+            else None,
             cautions(self.fitted.result) + [check.reason for check in checks if check.allowed],
-            segment_scores(segments) if self.settings.segment else [],
+            segment_scores(scores.segments) if self.settings.segment else [],
         )
         return findings, profile
 
-    def _metrics(self, champion: Champion | None) -> tuple[Metrics, Metrics | None, dict[str, PairedSums], str | None]:
-        """The challenger's, and either the champion's and their paired sums, or what stands in the way of those."""
-        class_weight = dict(zip(self.dataset.classes.texts, self._weights, strict=True))
-        test_set, obstacle = EvaluationSet(self.dataset.spec, class_weight, self._sampling_weights), None
+    def _model_checks(self, champion: Champion | None, scores: _HoldoutScores, now: TableStats) -> Iterator[Check]:
+        dataset, settings, weights = self.dataset, self.settings, self._class_weight
+        fit, holdout = self._expanded_result(self.fitted), self._expanded(scores.challenger, weights)
+        yield model_checks.converged(fit)
+        yield model_checks.holdout_rows(fit, holdout, settings.min_class_rows)
+        if holdout.rows:
+            n_slopes = (dataset.encoder.starts[-1] - 1) * (len(dataset.classes) - 1)
+            error = effect_error(now.overdispersion, len(np.unique(now.holdout.rows["period"])))
+            totals, rates = dataset.class_totals, _inverse_rates(self.fitted)
+            yield BaseRateTest(
+                fit, holdout, totals, rates, weights, n_slopes, error, now.has_predictive_feature
+            ).check()
+        if champion is None:
+            return
+        yield model_checks.training_rows(fit.rows, self._expanded_result(champion.fitted).rows)
+        if self.as_of and champion.version.as_of:
+            yield model_checks.not_older(self.as_of, champion.version.as_of)
+        if scores.champion is None:
+            yield Check("comparable", False, f"The models cannot be compared. {scores.error}")
+        elif scores.segments:
+            # A limit that a person has set is a hard one.
+            noise = None if "max_regression" in settings.model_fields_set else now.overdispersion
+            paired, same_job = reduce(add, scores.segments.values()), _same_job(champion.fitted, self.fitted)
+            yield model_checks.regression((holdout, scores.champion), paired, settings.max_regression, noise, same_job)
+
+    def _score(self, champion: FittedModel | None) -> _HoldoutScores:
+        dataset, message = self.dataset, None
+        class_weight = dict(zip(dataset.classes.texts, self._class_weight, strict=True))
+        test_set = EvaluationSet(dataset.spec, class_weight, self._sampling_weights)
         if champion is not None:
             try:
-                return *self._side_by_side(test_set, champion.fitted), None
+                return self._side_by_side(test_set, champion)
             except InputError as error:
-                obstacle = redact(str(error))
-        return (
-            self._own_metrics(self.dataset.blocks, test_set, self.dataset.statistics.row_counts.holdout_rows),
-            None,
-            {},
-            obstacle,
-        )
+                message = redact(str(error))
+        own = self._own_metrics(dataset.blocks, test_set, dataset.statistics.row_counts.holdout_rows)
+        return _HoldoutScores(own, None, {}, message)
 
-    def _side_by_side(
-        self, test_set: EvaluationSet, champion: FittedModel
-    ) -> tuple[Metrics, Metrics, dict[str, PairedSums]]:
+    def _side_by_side(self, test_set: EvaluationSet, champion: FittedModel) -> _HoldoutScores:
         split, classes = champion.read_spec.split, champion.scorer.classes
         if set(classes.texts) != set(self.dataset.classes.texts):
             raise InputError(
@@ -165,32 +178,23 @@ class Challenger:
         with selection.blocks(holdout_only) as blocks:
             return self._compared(blocks, test_set, champion)
 
-    def _compared(
-        self, blocks: Aggregator, test_set: EvaluationSet, champion: FittedModel
-    ) -> tuple[Metrics, Metrics, dict[str, PairedSums]]:
-        found = blocks.aggregate(compare, test_set, self.fitted.scorer, champion.scorer)
-        theirs = summarise(found.champion, list(champion.scorer.classes.values))
-        return self._own_metrics(blocks, test_set, theirs.rows), theirs, found.segments
+    def _compared(self, blocks: Aggregator, test_set: EvaluationSet, champion: FittedModel) -> _HoldoutScores:
+        sums = blocks.aggregate(compare, test_set, self.fitted.scorer, champion.scorer)
+        theirs = summarise(sums.champion, list(champion.scorer.classes.values))
+        return _HoldoutScores(self._own_metrics(blocks, test_set, theirs.rows), theirs, sums.segments)
 
     def _own_metrics(self, blocks: Aggregator, test_set: EvaluationSet, n_rows: int) -> Metrics:
-        """The fit has measured the whole holdout already, which saves a pass if those are the rows to judge on."""
+        """The fit has measured the whole holdout already, which saves a pass if those are the rows to use."""
         measured = self.fitted.result.holdout_metrics
         if measured is not None and measured.rows == n_rows and self.dataset.encoding.class_weight is None:
             return measured
         return summarise(blocks.aggregate(measure, test_set, self.fitted.scorer), list(self.dataset.classes.values))
 
-    def _drift(
-        self, champion: Champion | None, profile: Profile, now: TableStats, judged: Metrics | None
-    ) -> Drift | None:
-        if champion is None or champion.profile is None:
-            return None
-        return drift(champion.fitted, champion.profile, self.fitted, profile, now.holdout, judged)
-
-    def _evidence(self, earlier: History | None) -> TableStats:
+    def _table_stats(self, earlier: History | None) -> TableStats:
         dataset, selection = self.dataset, self.dataset.selection
         plan = ScanPlan.of(dataset.spec, dataset.statistics, dataset.classes, self._sampling_weights)
         if earlier is not None:
-            plan = plan.oversampling_after(earlier.periods, self._in_cases(self.fitted).rows)
+            plan = plan.oversampling_after(earlier.periods, self._expanded_result(self.fitted).rows)
         schema = selection.schema() if selection else {}
         weights = dataset.encoding.class_weight
         named = {} if weights is None else dict(zip(dataset.classes.texts, weights.tolist(), strict=True))
@@ -202,16 +206,15 @@ class Challenger:
     def _sampling_weights(self) -> bool:
         return self.fitted.result.weight_kind == "sampling"
 
-    def _in_cases(self, fitted: FittedModel) -> FitResult:
-        """The result, with each row of counts taken as the rows that it stands for."""
+    def _expanded_result(self, fitted: FittedModel) -> FitResult:
         result = fitted.result
         if result.train_metrics is None or not (fitted.read_spec.weight or fitted.read_spec.trials):
             return result
-        restoring = np.array([1 / fitted.read_spec.negative_rate] + [1] * (len(result.classes) - 1))
-        counted = self._counted(result.train_metrics, restoring)
-        return replace(result, rows=counted.rows, train_metrics=counted)
+        metrics = self._expanded(result.train_metrics, _inverse_rates(fitted))
+        return replace(result, rows=metrics.rows, train_metrics=metrics)
 
-    def _counted(self, metrics: Metrics, class_weight: np.ndarray) -> Metrics:
+    def _expanded(self, metrics: Metrics, class_weight: np.ndarray) -> Metrics:
+        """Count a row that has a frequency weight, or trials, as the observations that it stands for."""
         if self._sampling_weights or not (self.settings.weight or self.settings.trials):
             return metrics
         pairs = zip(metrics.per_class, class_weight, strict=True)
@@ -224,12 +227,12 @@ class Challenger:
         return self.dataset.selection
 
     @property
-    def _restoring(self) -> np.ndarray:
-        """Per class: negatives that were sampled down count for those left out."""
-        return np.array([1 / self.settings.negative_rate] + [1] * (len(self.dataset.classes) - 1))
-
-    @property
-    def _weights(self) -> np.ndarray:
-        """Class weights bend probabilities on purpose, so a model is judged under those that it was fitted with."""
+    def _class_weight(self) -> np.ndarray:
+        """Class weights shift probabilities on purpose, so a model is measured under those that it was fitted with."""
         class_weight = self.dataset.encoding.class_weight
-        return self._restoring * (1 if class_weight is None else class_weight)
+        return _inverse_rates(self.fitted) * (1 if class_weight is None else class_weight)
+
+
+def _inverse_rates(fitted: FittedModel) -> np.ndarray:
+    """Return the weight of each class that undoes the downsampling of negatives."""
+    return np.array([1 / fitted.read_spec.negative_rate] + [1] * (len(fitted.scorer.classes) - 1))

@@ -169,7 +169,7 @@ class Service:
             table = broken(self.world.table(first, end), change, periods)
         with load(_table(table, settings), settings, settings.segment) as dataset:
             fitted = fit_dataset(dataset, settings, self.champion and self.champion.fitted.scorer)
-            findings, profile = Challenger(fitted, settings.as_of, dataset, settings).judge(self.champion)
+            findings, profile = Challenger(fitted, settings.as_of, dataset, settings).validate(self.champion)
         version = Version(1, "-", START, settings.as_of, findings.passed, None, (), {}, {})
         self.latest = Champion(version, fitted, records.decode(records.encode(profile, None), Profile, None))
         if findings.passed:

@@ -4,7 +4,7 @@ import pytest
 
 from sparklr.data.packing import pack
 from sparklr.data.spec import ModelSpec
-from sparklr.lifecycle.base_rate import BaseRate
+from sparklr.lifecycle.model_checks import BaseRateTest
 from sparklr.metrics.summary import summarise
 from sparklr.model.assessment import assess
 from tests import local
@@ -18,9 +18,9 @@ def beats(seed, width, shuffled, n_classes=2, **settings):
     fitted = local.fit(table[:1500], **settings).fitted
     blocks = pack(table[1500:].to_batches(), ModelSpec(fitted.scorer.encoder.features, "label"))
     holdout, ones = summarise(assess(blocks, fitted.scorer, False).sums, range(n_classes)), np.ones(n_classes)
-    base = BaseRate(np.bincount(label[:1500]), ones, ones, width * (n_classes - 1))
-    gain = base.log_loss(holdout) - holdout.log_loss
-    return base.beyond_luck(gain, fitted.result, holdout), gain > 0
+    base = BaseRateTest(fitted.result, holdout, np.bincount(label[:1500]), ones, ones, width * (n_classes - 1))
+    gain = base.base_loss() - holdout.log_loss
+    return base.test(gain)[0], gain > 0
 
 
 @pytest.mark.parametrize("shuffled", [1500, 3000])

@@ -1,4 +1,4 @@
-from sparklr.lifecycle.label_rate import Tolerance, segment_faults
+from sparklr.lifecycle.label_rate import Tolerance, segment_anomalies
 from sparklr.lifecycle.periods import DAY, Clock, LabelCounts
 
 
@@ -11,6 +11,6 @@ def test_a_fall_that_one_window_cannot_prove_is_proved_with_the_days_before_it()
 
     def faults(looks_back):
         tolerance = Tolerance(looks_back=looks_back)
-        return list(segment_faults(*counts(range(33, 40)), *counts(range(39)), Clock(DAY, 39), tolerance))
+        return list(segment_anomalies(*counts(range(33, 40)), *counts(range(39)), Clock(DAY, 39), tolerance))
 
     assert not faults(False) and faults(True)[0].periods[0] in range(28, 33)
