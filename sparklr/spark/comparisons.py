@@ -36,7 +36,7 @@ class Comparison:
 
     @classmethod
     def parse(cls, text: str, column: str, sql_type: str) -> "Comparison | None":
-        """``column`` is the only one that ``text`` mentions. None for anything that Spark should work out."""
+        """Parse ``text``, which mentions only ``column``. Return None for anything that Spark should work out."""
         if not (match := _PATTERN.fullmatch(text)):
             return None
         operator, number, words = match.groups()

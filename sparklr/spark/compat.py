@@ -1,20 +1,24 @@
-"""The calls that reach past PySpark's public API, for reading tables and running passes.
+"""The calls that reach past PySpark's public API. tests/spark/test_compat.py has a canary for each.
 
-Each has a public fallback, or answers None. That serves Spark Connect, and any Spark that moves what is private.
+Each has a public fallback, or returns None so that its caller takes one. That serves Spark Connect, and any Spark
+that moves what is private. Only `storage.jvm` has others, since storage lies below this package.
 """
 
 import io
 import logging
 import re
+import socket
+import subprocess
+import sys
 import uuid
 from collections.abc import Callable, Iterable
 from functools import wraps
+from traceback import walk_stack
 from typing import Any, ParamSpec, TypeVar
 
+import pyspark
 from pyspark.errors import AnalysisException, PythonException
 from pyspark.sql import DataFrame, SparkSession
-
-from sparklr.spark.session import setting
 
 log = logging.getLogger(__name__)
 
@@ -24,14 +28,17 @@ _UNKNOWN_SIZE = 1 << 48  # Spark's way to say that it does not know is an absurd
 
 
 def _private(function: Callable[_Args, _Result]) -> Callable[_Args, _Result | None]:
-    """Answer None where the attribute or Java method is missing. Errors from within the JVM are real, and pass."""
+    """Return None where the attribute or Java method is missing. Errors from within the JVM are real, and pass."""
 
     @wraps(function)
     def attempt(*args: _Args.args, **options: _Args.kwargs) -> _Result | None:
         try:
             return function(*args, **options)
         except Exception as error:
-            if not (isinstance(error, AttributeError | NotImplementedError) or type(error).__name__ == "Py4JError"):
+            if not (
+                isinstance(error, AttributeError | ImportError | NotImplementedError)
+                or type(error).__name__ == "Py4JError"
+            ):
                 raise
             log.debug("This Spark does not offer %s: %s", function.__name__, error)
             return None
@@ -39,18 +46,66 @@ def _private(function: Callable[_Args, _Result]) -> Callable[_Args, _Result | No
     return attempt
 
 
-def is_on(spark: SparkSession, name: str) -> bool:
-    return (setting(spark, name) or "").lower() == "true"
+@_private
+def active_context() -> Any:
+    """Return the running SparkContext, without starting one."""
+    return pyspark.SparkContext._active_spark_context
+
+
+@_private
+def start_jvm(master: str | None, stderr: int) -> None:
+    """Start a JVM that logs to the descriptor ``stderr``, unless there is one. Else the session's builder will."""
+    from pyspark.java_gateway import launch_gateway
+
+    if pyspark.SparkContext._gateway is None:
+        conf = pyspark.SparkConf(loadDefaults=False)
+        # Standard output is for the result alone.
+        streams = {"stderr": stderr, "stdout": subprocess.DEVNULL}
+        gateway = launch_gateway(conf.setMaster(master) if master else conf, streams)
+        pyspark.SparkContext._ensure_initialized(gateway=gateway)
+
+
+def _jvm() -> Any:
+    pyspark.SparkContext._ensure_initialized()
+    return pyspark.SparkContext._jvm
+
+
+@_private
+def has_log_settings() -> bool:
+    """Return whether the JVM was given a Log4j configuration."""
+    java = _jvm().java.lang
+    named = (java.System.getProperty(f"{name}.configurationFile") for name in ("log4j", "log4j2"))
+    resources = (java.ClassLoader.getSystemResource(f"log4j2.{kind}") for kind in ("properties", "xml"))
+    return any(setting is not None for setting in (*named, *resources))
+
+
+@_private
+def write_to_jvm_stderr(data: bytes) -> bool:
+    _jvm().java.lang.System.err.write(data, 0, len(data))
+    return True
+
+
+def cancel_all_jobs() -> None:
+    if context := active_context():
+        context.cancelAllJobs()
+
+
+def worker_socket() -> socket.socket | None:
+    """Return the socket to the JVM, in a task whose worker was forked by PySpark's daemon."""
+    for frame, _ in walk_stack(sys._getframe()):
+        if frame.f_code.co_filename.endswith("pyspark/daemon.py"):
+            return to_jvm if isinstance(to_jvm := frame.f_locals.get("sock"), socket.socket) else None
+    return None
 
 
 def _hadoop_conf(spark: Any) -> Any:
-    """What `spark.read` uses: the cluster's settings, and over them the session's."""
+    """Return the settings that `spark.read` uses: the cluster's, and over them the session's."""
     return spark._jsparkSession.sessionState().newHadoopConf()
 
 
 @_private
 def hadoop_settings(spark: SparkSession, prefix: str) -> dict[str, str]:
-    """The settings that start with ``prefix`` and are not Hadoop's defaults, less that prefix."""
+    """Return the settings that start with ``prefix`` and are not Hadoop's defaults, less that prefix."""
     conf = _hadoop_conf(spark)
     settings = conf.getPropsWithPrefix(prefix)
     return {
@@ -61,7 +116,7 @@ def hadoop_settings(spark: SparkSession, prefix: str) -> dict[str, str]:
 
 
 def default_scheme(spark: SparkSession) -> str:
-    """The scheme of the file system on which Spark looks for a path that has none."""
+    """Return the scheme of the file system on which Spark looks for a path that has none."""
     uri = _default_file_system(spark)
     if uri is None:
         # The complaint about a missing file gives its whole URI.
@@ -69,8 +124,8 @@ def default_scheme(spark: SparkSession) -> str:
             _ = spark.read.text(f"/sparklr-{uuid.uuid4().hex}").columns
         except AnalysisException as error:
             uri = str(error)
-    found = re.search(r"([\w+.-]+):/", uri or "")
-    return found[1] if found else "file"
+    match = re.search(r"([\w+.-]+):/", uri or "")
+    return match[1] if match else "file"
 
 
 @_private
@@ -80,7 +135,7 @@ def _default_file_system(spark: SparkSession) -> str:
 
 @_private
 def estimated_size(frame: DataFrame) -> int | None:
-    """A guess at a table's size in bytes.
+    """Estimate a table's size in bytes.
 
     Spark's own estimate for a join is the product of its sides, so this is at most the sum of what the query reads.
     """
@@ -98,13 +153,13 @@ def _size(plan: Any) -> int:
 
 @_private
 def count_executors(spark: Any) -> int:
-    """How many executors of a cluster are alive."""
+    """Count the cluster's living executors."""
     # The driver is listed too.
     return spark.sparkContext._jsc.sc().getExecutorMemoryStatus().size() - 1
 
 
 def collect_small(rdd: Any) -> Iterable[Any]:
-    """``rdd.collect()`` for a few short results, which come through Py4J itself.
+    """Collect a few short results through Py4J itself, where ``rdd.collect()`` would use a socket.
 
     A third of an empty job is the JVM inspecting the closures of its own ``collect``, and opening a socket.
     """

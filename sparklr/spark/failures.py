@@ -43,7 +43,7 @@ def explained(context: str = "Spark could not read the data") -> Iterator[None]:
 
 @contextmanager
 def opening(name: str, form: str) -> Iterator[None]:
-    """The same while a table is opened, when no SQL of the user's is involved and the files are to blame."""
+    """Turn a failure to open a table into an ``InputError``. No SQL is involved, so the files are to blame."""
 
     def reword(error: Exception) -> str | None:
         if blank := _BLANK_PARTITION.search(str(error)):
@@ -66,7 +66,7 @@ def opening(name: str, form: str) -> Iterator[None]:
 
 
 def blank_partition(table: str, folder: str) -> str:
-    """PyArrow and DuckDB write such a folder for an empty text."""
+    """Explain a folder such as `key=`, which PyArrow and DuckDB write for an empty text."""
     return (
         f"{table} has a partition folder {folder!r} with no value, which Spark refuses. To read its rows with a "
         f"missing value, rename it to {folder}__HIVE_DEFAULT_PARTITION__."
@@ -111,6 +111,6 @@ def _damage(text: str) -> str | None:
 
 
 def first_sentences(message: str) -> str:
-    """A Spark message without its error class, its SQL state and its query plan."""
+    """Return a Spark message without its error class, its SQL state and its query plan."""
     line = re.sub(r"^\[[\w.]+\] ", "", message.strip().split("\n")[0])
     return redact(re.split(r" SQLSTATE:|; line \d+ pos", line)[0].rstrip("; "))

@@ -5,15 +5,17 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
+import pyspark
 from pyspark.sql import SparkSession
 
 from sparklr.errors import InputError
+from sparklr.spark.compat import active_context, has_log_settings, start_jvm
 from sparklr.storage.location import redact
 
 # The JVM prints these before any log level applies, and the first of them cannot be turned off at all.
@@ -26,11 +28,9 @@ _MASTERS = re.compile(r"local(\[(\*|[1-9]\d*)(\s*,\s*\d+)?\])?|local-cluster\[.+
 
 
 def start(master: str | None) -> SparkSession:
-    from pyspark import SparkConf, SparkContext
-
     if (master or os.environ.get("SPARK_REMOTE") or "").startswith("sc://"):
         return SparkSession.builder.remote(master or os.environ["SPARK_REMOTE"]).getOrCreate()
-    if SparkContext._active_spark_context is not None or (not master and "SPARK_REMOTE" in os.environ):
+    if active_context() or (not master and "SPARK_REMOTE" in os.environ):
         return SparkSession.builder.getOrCreate()
     if master and not _MASTERS.fullmatch(master):
         raise InputError(
@@ -39,46 +39,48 @@ def start(master: str | None) -> SparkSession:
     # PySpark would send the session there whatever the master.
     os.environ.pop("SPARK_REMOTE", None)
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    if submitted or SparkContext._gateway is not None:
-        SparkContext._ensure_initialized()
-    else:
-        _launch(master)
-    conf = SparkConf()
-    _set_defaults(conf, master or conf.get("spark.master") or "local[*]")
-    if not _has_log_settings(SparkContext._jvm):
+    _launch(master, submitted)
+    conf = pyspark.SparkConf()
+    python = _set_defaults(conf, master or conf.get("spark.master") or "local[*]")
+    if not has_log_settings():
         conf.setIfMissing("spark.log.level", "WARN" if submitted else "OFF")
         # PySpark logs each failed query as JSON before raising it, and we word those errors ourselves.
         for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
             logging.getLogger(name).disabled = True
-    return _create(conf)
+    with _environment("PYSPARK_PYTHON", python):
+        return _create(conf)
 
 
-def _launch(master: str | None) -> None:
-    from pyspark import SparkConf, SparkContext
-    from pyspark.java_gateway import launch_gateway
+@contextmanager
+def _environment(name: str, value: str | None) -> Iterator[None]:
+    """Set a variable for as long as PySpark needs it, so that the user's later child processes do not inherit it."""
+    before = {name: os.environ[name]} if name in os.environ else {}
+    os.environ.update({} if value is None else {name: value})
+    try:
+        yield
+    finally:
+        os.environ.pop(name, None)
+        os.environ.update(before)
 
-    if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+
+def _launch(master: str | None, submitted: bool) -> None:
+    if not (submitted or os.environ.get("JAVA_HOME") or shutil.which("java")):
         raise InputError(
             "Spark needs Java 17 or newer, and none was found. Install it (apt install openjdk-17-jre-headless, "
             "or brew install openjdk@17), or set JAVA_HOME."
         )
-    # Spark's 1 GB cannot pass the widest models' gradients along. `spark.driver.memory` outranks this.
-    os.environ.setdefault("SPARK_DRIVER_MEMORY", "2g")
-    conf = SparkConf(loadDefaults=False)
     source, sink = os.pipe()
     relay = threading.Thread(target=_relay, args=(os.fdopen(source, errors="replace"),), daemon=True)
     relay.start()
     try:
-        # Standard output is for the result alone.
-        gateway = launch_gateway(
-            conf.setMaster(master) if master else conf, {"stderr": sink, "stdout": subprocess.DEVNULL}
-        )
+        # Spark's 1 GB cannot pass the widest models' gradients along. `spark.driver.memory` outranks this.
+        with _environment("SPARK_DRIVER_MEMORY", os.environ.get("SPARK_DRIVER_MEMORY", "2g")):
+            start_jvm(master, sink)
     except Exception:
         relay.join(0.5)
         raise InputError("Spark did not start, for the reason above. It needs Java 17 or newer.") from None
     finally:
         os.close(sink)
-    SparkContext._ensure_initialized(gateway=gateway)
 
 
 def _relay(lines: IO[str]) -> None:
@@ -89,12 +91,11 @@ def _relay(lines: IO[str]) -> None:
                 os.write(2, redact(line).encode())
 
 
-def _set_defaults(conf: Any, master: str) -> None:
-    if python := conf.get("spark.pyspark.python"):
-        # Only spark-submit acts on that property.
-        os.environ["PYSPARK_PYTHON"] = python
+def _set_defaults(conf: Any, master: str) -> str | None:
+    """Return the workers' Python. It has to go in the environment, as only spark-submit acts on the property."""
+    python = conf.get("spark.pyspark.python") or os.environ.get("PYSPARK_PYTHON")
     if master.startswith("local"):
-        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        python = python or sys.executable
         for name in ("spark.driver.host", "spark.driver.bindAddress"):
             conf.setIfMissing(name, "127.0.0.1")
         conf.setIfMissing("spark.ui.enabled", "false")
@@ -105,12 +106,7 @@ def _set_defaults(conf: Any, master: str) -> None:
     conf.set("spark.ui.showConsoleProgress", "false").setMaster(master)
     if conf.get("spark.app.name", "pyspark-shell") == "pyspark-shell":
         conf.setAppName("sparklr")
-
-
-def _has_log_settings(jvm: Any) -> bool:
-    named = (jvm.java.lang.System.getProperty(f"{name}.configurationFile") for name in ("log4j", "log4j2"))
-    found = (jvm.java.lang.ClassLoader.getSystemResource(f"log4j2.{kind}") for kind in ("properties", "xml"))
-    return any(setting is not None for setting in (*named, *found))
+    return python
 
 
 def _create(conf: Any) -> SparkSession:

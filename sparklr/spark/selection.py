@@ -18,7 +18,6 @@ from sparklr.export.sql_text import quoted
 from sparklr.spark.comparisons import Comparison
 from sparklr.spark.failures import explained, first_sentences
 from sparklr.spark.formats import opened
-from sparklr.spark.formats.parquet_table import ParquetTable
 from sparklr.spark.formats.plain import PlainCsv
 from sparklr.spark.parquet.files import Extent
 from sparklr.spark.parquet.schema import arrow_type
@@ -49,8 +48,7 @@ class Selection(Table):
 
     @classmethod
     def of(cls, table: opened.Table) -> "Selection":
-        direct = table.direct if isinstance(table, ParquetTable) else None
-        return cls(table.frame, direct, table.plain, remembered=table.remembered)
+        return cls(table.frame, table.direct, table.plain, remembered=table.remembered)
 
     @property
     def spark(self) -> SparkSession:

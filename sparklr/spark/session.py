@@ -28,7 +28,7 @@ def is_local(spark: SparkSession) -> bool:
 
 
 def session(master: str | None = None) -> SparkSession:
-    """The active session, or else a new one on ``master``, on what spark-submit set, or on the local cores."""
+    """Return the active session, or start one on ``master``, on what spark-submit set, or on the local cores."""
     # A new thread has no active session, and must not start a JVM beside the process's Connect session.
     spark = SparkSession.getActiveSession() or connect_session() or start(master)
     adopt(spark)
@@ -49,7 +49,7 @@ def adopt(spark: SparkSession) -> None:
 
 
 def setting(spark: SparkSession, name: str) -> str | None:
-    """A setting's value or Spark's default for it; None if it has neither, or if a Connect server will not tell."""
+    """Return a setting's value or Spark's default. It is None if there is neither, or if Connect will not tell."""
     if not is_connect(spark) and not name.startswith("spark.sql."):
         # Spark has no default for these, and an exception from the JVM costs many round trips.
         return spark.conf.get(name, None)
@@ -57,6 +57,10 @@ def setting(spark: SparkSession, name: str) -> str | None:
         return spark.conf.get(name)
     except Exception:  # each version of Spark, and each server, has its own class for this
         return None
+
+
+def is_on(spark: SparkSession, name: str) -> bool:
+    return (setting(spark, name) or "").lower() == "true"
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ class Limits:
         driver = _size(spark, "spark.sparklr.driver.bytes")
         scratch = _size(spark, "spark.sparklr.scratch.bytes")
         # Whoever has Spark encrypt its temporary files does not expect plain ones beside them.
-        encrypted = (setting(spark, "spark.io.encryption.enabled") or "").lower() == "true"
+        encrypted = is_on(spark, "spark.io.encryption.enabled")
         return cls(
             _cores(spark),
             _size(spark, "spark.sparklr.task.bytes") or 1 << 30,
@@ -86,7 +90,7 @@ class Limits:
         )
 
     def tasks(self, size: int) -> int:
-        """Whole waves of tasks, each task as fat as is allowed."""
+        """Return how many tasks should read ``size`` bytes: the fewest whole waves of one task per core."""
         return self.cores * max(-(-size // (self.cores * self.task_bytes)), 1)
 
 
@@ -103,7 +107,4 @@ def _cores(spark: SparkSession) -> int:
     if not is_connect(spark):
         return spark.sparkContext.defaultParallelism
     # A range is split by the cluster's default parallelism, which Connect has no other way to tell.
-    from pyspark.sql.functions import max as largest
-    from pyspark.sql.functions import spark_partition_id
-
-    return spark.range(1 << 16).select(spark_partition_id().alias("id")).agg(largest("id")).collect()[0][0] + 1
+    return spark.range(1 << 16).selectExpr("spark_partition_id() id").selectExpr("max(id) + 1").collect()[0][0]

@@ -43,14 +43,14 @@ def ship(spark: SparkSession) -> None:
     reminder.start()
     try:
         with explained():
-            found = _inspect(spark)
+            executors = _inspect(spark)
     finally:
         reminder.cancel()
-    for executor in found:
+    for executor in executors:
         _check(executor)
     if is_connect(spark):
         spark.addArtifacts(package_zip(), pyfile=True)
-    elif not (is_local(spark) and all(executor["sparklr"] == sparklr.__file__ for executor in found)):
+    elif not (is_local(spark) and all(executor["sparklr"] == sparklr.__file__ for executor in executors)):
         spark.sparkContext.addPyFile(package_zip())
     _ready.add(cluster)
 
@@ -63,16 +63,16 @@ def _inspector() -> Callable[[Any], str]:
         import importlib.util
         import sys
 
-        found = {
+        versions = {
             "python": sys.executable,
             "sparklr": getattr(importlib.util.find_spec("sparklr"), "origin", None),
         }
         for name in names:
             try:
-                found[name] = __import__(name).__version__
+                versions[name] = __import__(name).__version__
             except Exception:  # a build for another NumPy fails in many ways
-                found[name] = None
-        return json.dumps(found)
+                versions[name] = None
+        return json.dumps(versions)
 
     return inspect
 
@@ -116,7 +116,7 @@ def _numbers(version: str) -> list[int]:
 
 @cache
 def package_zip() -> str:
-    """Named by its contents, so that Spark never confuses two versions of it."""
+    """Zip this package. The file is named by its contents, so that Spark never confuses two versions."""
     sources = sorted(_sources(files("sparklr"), "sparklr"))
     digest = hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
     folder = tempfile.mkdtemp(prefix="sparklr-package-")

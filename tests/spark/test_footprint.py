@@ -56,10 +56,7 @@ def test_workers_get_their_sockets_back(spark):
     def no_delay(_):
         import socket
 
-        from sparklr.spark.passes.worker import _daemon_frame
-
-        to_jvm = _daemon_frame().f_locals["sock"]
-        return to_jvm.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+        return compat.worker_socket().getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
     def hurried(_):
         from sparklr.spark.passes.worker import lean_task
@@ -109,25 +106,3 @@ def test_a_join_is_evaluated_in_a_few_tasks(spark, path, kept):
     tracker = context.statusTracker()
     stages = {stage for job in tracker.getJobIdsForGroup(group) for stage in tracker.getJobInfo(job).stageIds}
     assert 0 < sum(tracker.getStageInfo(stage).numCompletedTasks for stage in stages) <= 12
-
-
-def test_the_private_calls_work_on_this_spark(spark):
-    session = spark.newSession()
-    session.conf.set("fs.example.key", "value")
-    assert compat.hadoop_settings(session, "fs.example.") == {"key": "value"}
-    assert compat.estimated_size(spark.range(1000)) == 8000
-    assert compat.count_executors(spark) == 0
-    assert compat._default_file_system(spark) == "file:///"
-    future, _ = compat._start_collecting(spark.sparkContext.parallelize([1], 1))
-    assert future.get().size() == 1
-
-
-def test_a_fit_needs_none_of_the_private_calls(spark, path, monkeypatch):
-    assert compat.estimated_size(object()) is None
-    for name in ("_default_file_system", "_start_collecting"):
-        monkeypatch.setattr(compat, name, lambda _: None)
-    monkeypatch.setattr(compat, "_size", lambda plan: plan.noSuchMethod())
-    assert compat.default_scheme(spark) == "file"
-    with properties(spark):
-        for data in (path, spark.read.parquet(path)):
-            np.testing.assert_allclose(estimates(sparklr.fit(data)), optimum(ROWS), atol=1e-6)

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 
 from scripts.services import KEY, SECRET
-from sparklr.spark.parquet.access import access_for, s3a_access
+from sparklr.spark.parquet.files import access_for, s3a_access
 from sparklr.spark.parquet.plan import plan
 from sparklr.spark.parquet.reading import Extent, read
 from tests.spark.tables import table, write
@@ -37,7 +37,7 @@ def test_a_buckets_own_settings_win_and_keys_never_show():
         "access_key": KEY,
         "secret_key": SECRET,
     }
-    assert KEY not in repr(access) + access.hidden(f"no such key: {KEY}")
+    assert KEY not in repr(access) + access.redact(f"no such key: {KEY}")
 
 
 def test_other_schemes_need_the_users_word(spark):

@@ -9,11 +9,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from sparklr.spark.passes.orphans import OWNER, claim, sweep
-from sparklr.spark.passes.scratch import Scratch
+from sparklr.spark.passes.scratch import OWNER, Scratch, claim, sweep
 from tests.spark.tables import table, write
 
-CLAIM = "import pathlib, sys; from sparklr.spark.passes.orphans import claim; claim(pathlib.Path(sys.argv[1]))"
+CLAIM = "import pathlib, sys; from sparklr.spark.passes.scratch import claim; claim(pathlib.Path(sys.argv[1]))"
 
 
 def folder_in(root, *prefixes):

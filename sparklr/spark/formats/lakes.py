@@ -29,7 +29,7 @@ class Lake:
 
 
 def lake_at(source: Source) -> Lake | None:
-    """The table whose own folder this is. A path that leads into such a table is refused."""
+    """Return the table whose own folder this is. A path that leads into such a table is refused."""
     # A table may have no files, or none in its own folder.
     if source.location and (kind := _kind_of(source, source.location)):
         return Lake(kind, source.location)
@@ -85,7 +85,7 @@ def _lake_above(source: Source, files: Iterable[Location]) -> Lake | None:
 
 
 def _folders_above(files: Iterable[Location]) -> list[Location]:
-    """Every folder that holds one of the files, up to the root, by the path given and by where its links lead."""
+    """List every folder that holds one of the files, up to the root, by the path given and by where its links lead."""
     folders: dict[Location, None] = {}
 
     def climb(folder: Location) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from sparklr.spark.formats.plain import PlainCsv
+from sparklr.spark.parquet.files import Extent
 
 
 @dataclass(frozen=True)
@@ -14,3 +15,4 @@ class Table:
     format: str
     remembered: dict[str, Any] = field(default_factory=dict)  # JSON that says how to read another file alike
     plain: PlainCsv | None = None
+    direct: list[Extent] | None = None  # the Parquet files, if tasks may read them for themselves

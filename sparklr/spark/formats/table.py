@@ -19,7 +19,6 @@ from sparklr.spark.formats.opened import Table
 from sparklr.spark.formats.options import Expected, ReadOptions
 from sparklr.spark.formats.orc import read_orc
 from sparklr.spark.formats.pandas_index import with_index_marked
-from sparklr.spark.formats.parquet_table import ParquetTable
 from sparklr.spark.formats.source import Source, find_on_driver, find_through_spark
 from sparklr.spark.parquet.listing import beyond_spark, escaped_uri, no_connector, read_listed
 from sparklr.spark.parquet.opening import open_parquet
@@ -58,7 +57,8 @@ def open_table(
         source = source or find_through_spark(spark, data)
         if lake := lake_at(source):
             _check_options(options, lake.title)
-            return ParquetTable.of(read_lake(source, lake), "table")
+            scan = read_lake(source, lake)
+            return Table(scan.frame, "table", direct=scan.direct)
         _refuse_only_subfolders(source)
         form = format_of(source, form)
     _check_options(options, form)
@@ -103,7 +103,7 @@ def _read_parquet(source: Source) -> Table:
         sample = escaped_uri(source.first_file) if source.first_file.is_local else None
         scan = open_parquet(source.spark, source.pattern, source.depth, sample)
     refuse_lake_files(source, _located(source, scan.uris))
-    return ParquetTable.of(with_index_marked(scan), "parquet")
+    return Table(with_index_marked(scan).frame, "parquet", direct=scan.direct)
 
 
 def _located(source: Source, uris: list[str]) -> list[Location]:

@@ -18,7 +18,7 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def may_rebase(footer: pq.FileMetaData, rules: TimeRules) -> bool:
-    """Whether Spark would convert, or refuse, ancient values in this file."""
+    """Return whether Spark would convert, or refuse, ancient values in this file."""
     keys = footer.metadata or {}
     if _VERSION not in keys:
         return not rules.proleptic

@@ -23,7 +23,7 @@ def checksum_file(path: str) -> str:
 
 
 def verify(path: str, spans: Iterable[tuple[int, int]]) -> bool | None:
-    """Whether the bytes in these (start, end) spans are as they were written, or None without checksums."""
+    """Return whether the bytes in these (start, end) spans are as they were written, or None without checksums."""
     try:
         with open(checksum_file(path), "rb") as file:
             stored = file.read()
@@ -43,7 +43,7 @@ def verify(path: str, spans: Iterable[tuple[int, int]]) -> bool | None:
 
 
 def _chunk_runs(spans: Iterable[tuple[int, int]], chunk: int, n_chunks: int) -> Iterator[range]:
-    """The chunks that the spans touch, each once."""
+    """Yield the chunks that the spans touch, each once."""
     first = last = 0
     for start, end in sorted(spans):
         if start // chunk > last:

@@ -19,8 +19,7 @@ from pyspark.sql import types as T
 
 from sparklr.errors import InputError, listing
 from sparklr.export.sql_text import quoted
-from sparklr.spark.parquet.access import access_for, time_rules
-from sparklr.spark.parquet.files import Extent
+from sparklr.spark.parquet.files import Extent, access_for, time_rules
 from sparklr.spark.parquet.frames import Scan, checking_reader, literal, read_by_pyarrow
 from sparklr.spark.parquet.listing import beyond_spark, escaped_uri, own_access
 from sparklr.spark.parquet.partitions import discover, segments
@@ -40,7 +39,7 @@ class _Snapshot:
 
 
 def read_delta(spark: SparkSession, root: Location) -> Scan:
-    """The live rows of the current version."""
+    """Open the live rows of the current version."""
     snapshot = _snapshot(root)
     if not snapshot.files:
         return Scan(spark.createDataFrame([], snapshot.schema), [], None)
@@ -85,7 +84,7 @@ def _snapshot(root: Location) -> _Snapshot:
 
 @contextmanager
 def _local_log(root: Location) -> Iterator[str]:
-    """A local folder with the table's log, so that `deltalake` needs no credentials or connectors of its own."""
+    """Yield a local folder with the table's log, so that `deltalake` needs no credentials or connectors of its own."""
     if root.is_local:
         yield root.path
         return
@@ -126,18 +125,18 @@ def _unsupported(root: Location, what: str) -> InputError:
 
 
 def _schema(text: str) -> T.StructType:
-    """Delta writes Spark's own JSON."""
+    """Parse a schema from the log, where it is in Spark's own JSON."""
     fields = T.StructType.fromJson(json.loads(text))
     return T.StructType([T.StructField(field.name, field.dataType, True, field.metadata) for field in fields])
 
 
 def _folders_agree(root: Location, snapshot: _Snapshot) -> bool:
-    """Whether the folders spell out the log's partition values. Writers need not name them so."""
-    found = discover([file.uri for file in snapshot.files], len(segments(escaped_uri(root))))
+    """Return whether the folders spell out the log's partition values. Writers need not name them so."""
+    layout = discover([file.uri for file in snapshot.files], len(segments(escaped_uri(root))))
     # The text of a time depends on a time zone, and Spark leaves the escapes in that of bytes.
     kinds = {snapshot.schema[name].dataType for name in snapshot.partition_columns}
-    return not (kinds & {T.TimestampType(), T.BinaryType()} or found.conflict) and all(
-        found.files.get(file.uri) == {name: _spelled(value) for name, value in file.partition.items()}
+    return not (kinds & {T.TimestampType(), T.BinaryType()} or layout.conflict) and all(
+        layout.files.get(file.uri) == {name: _spelled(value) for name, value in file.partition.items()}
         for file in snapshot.files
     )
 

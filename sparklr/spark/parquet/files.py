@@ -1,7 +1,8 @@
-"""A Parquet file as a task is told of it, and how the task opens it."""
+"""How a task opens a Parquet file. It opens a remote one only at the endpoint, and as the user, that Spark would."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -9,10 +10,23 @@ from urllib.parse import unquote, urlsplit
 
 import pyarrow.parquet as pq
 from pyarrow import fs
+from pyspark.sql import SparkSession
 
 from sparklr.backports import PAGE_CHECKS
+from sparklr.spark.compat import hadoop_settings
+from sparklr.spark.session import is_on, setting
 
 _MAPPED_BYTES = 256 << 20
+_KEYS = {"access.key": "access_key", "secret.key": "secret_key", "session.token": "session_token"}
+_STOCK = {
+    "impl": r"org\.apache\.hadoop\.fs\.s3a\.S3AFileSystem",
+    "aws.credentials.provider": r"org\.apache\.hadoop\.fs\.s3a\.(Simple|Temporary)AWSCredentialsProvider",
+}
+# Settings that are carried over, or that have no bearing on where a read goes or on who makes it.
+_UNDERSTOOD = re.compile(
+    r"access\.key|secret\.key|session\.token|endpoint(\.region)?|path\.style\.access|connection\..*|threads\..*"
+    r"|(committer|vectored|multipart|fast|retry|attempts|readahead|block|buffer|downgrade|experimental)\..*"
+)
 
 
 class NotDirect(Exception):
@@ -40,8 +54,8 @@ class Access:
         system, root = _client(f"{parts.scheme.replace('s3a', 's3')}://{parts.netloc}/")
         return system, root.rstrip("/") + unquote(parts.path)
 
-    def hidden(self, text: str) -> str:
-        """S3's errors can quote the key that was used."""
+    def redact(self, text: str) -> str:
+        """Remove keys from an error's text, as S3 can quote the one that was used."""
         for name, value in self.s3:
             text = text.replace(value, "***") if name.endswith(("key", "token")) else text
         return text
@@ -53,7 +67,12 @@ def _s3_client(access: Access) -> fs.FileSystem:
 
 
 _client = cache(fs.FileSystem.from_uri)
-LOCAL = Access()
+
+
+def forget_clients() -> None:
+    """Drop the file systems' clients, so that no key or connection stays in the user's workers."""
+    _s3_client.cache_clear()
+    _client.cache_clear()
 
 
 @dataclass(frozen=True)
@@ -71,7 +90,7 @@ class Extent:
     uri: str  # escaped, as Spark lists it
     row_groups: tuple[int, ...] | None = None  # None for the whole file
     size: int = 0  # in bytes; 0 until it is known
-    access: Access = LOCAL
+    access: Access = Access()
     partition: Mapping[str, Any] = field(default_factory=dict)  # the columns that are constant, and not in the file
     times: TimeRules = TimeRules()
 
@@ -92,3 +111,46 @@ def open_file(extent: Extent, width: int = 1, verify_pages: bool = False) -> pq.
     # With `pre_buffer`, or with no buffer at all, the reader would hold a whole row group of every column at once.
     buffer_size = max(min((32 << 20) // width, 1 << 16 if local else 4 << 20), 4096)
     return pq.ParquetFile(path, filesystem=system, buffer_size=buffer_size, **options)
+
+
+def time_rules(spark: SparkSession) -> TimeRules:
+    modes = {setting(spark, f"spark.sql.parquet.{kind}RebaseModeInRead") for kind in ("datetime", "int96")}
+    return TimeRules(modes == {"CORRECTED"}, is_on(spark, "spark.sql.parquet.int96TimestampConversion"))
+
+
+def access_for(spark: SparkSession, uris: Sequence[str]) -> Access | None:
+    """Return how tasks should open the files that Spark has listed, or None if only Spark may."""
+    roots = {urlsplit(uri)[:2] for uri in uris}
+    if len(roots) != 1:
+        return None
+    ((scheme, bucket),) = roots
+    if scheme == "file":
+        return Access()
+    vouched = scheme in re.findall(r"[\w+.-]+", setting(spark, "spark.sparklr.direct.schemes") or "")
+    if scheme == "s3a" and (settings := hadoop_settings(spark, "fs.s3a.")) is not None:
+        return s3a_access(settings, bucket, vouched)
+    return Access() if vouched else None
+
+
+def s3a_access(settings: Mapping[str, str], bucket: str, vouched: bool) -> Access | None:
+    """Translate the ``fs.s3a.`` settings that differ from Hadoop's defaults, which are given without that prefix.
+
+    Without keys among them, Hadoop and PyArrow each search for an identity in their own way. Only the user
+    can vouch that both find the same one.
+    """
+    own = f"bucket.{bucket}."
+    chosen = {name: value for name, value in settings.items() if not name.startswith("bucket.")}
+    chosen |= {name.removeprefix(own): value for name, value in settings.items() if name.startswith(own)}
+    plain = all(
+        re.fullmatch(_STOCK[name], value) if name in _STOCK else _UNDERSTOOD.fullmatch(name)
+        for name, value in chosen.items()
+    )
+    if not (vouched or (plain and "access.key" in chosen and "secret.key" in chosen)):
+        return None
+    options = {option: chosen[name] for name, option in _KEYS.items() if name in chosen}
+    region = chosen.get("endpoint.region")
+    # Always named, or PyArrow would take one from the executor's environment.
+    endpoint = chosen.get("endpoint") or (f"s3.{region}.amazonaws.com" if region else "s3.amazonaws.com")
+    if "://" not in endpoint:
+        endpoint = ("http://" if chosen.get("connection.ssl.enabled") == "false" else "https://") + endpoint
+    return Access.to_s3(endpoint, region, options)

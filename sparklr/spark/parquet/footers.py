@@ -20,13 +20,13 @@ _FOOTER_LENGTH = " + ".join(
 
 
 def read_schemas(files: Sequence[Extent]) -> dict[str, pa.Schema]:
-    """The schema at each URI, in order. Files of no bytes have none."""
+    """Return the schema at each URI, in order. Files of no bytes have none."""
     with pool_for(files) as pool:
         return _shared(zip((file.uri for file in files), pool.map(_schema_of, files), strict=True))
 
 
 def read_schemas_through(spark: SparkSession, paths: Sequence[str]) -> dict[str, pa.Schema]:
-    """The same for files that only Spark can open. Its tasks load each file whole, and send back the end."""
+    """Return the schemas of files that only Spark can open. Its tasks load each file, and send back the end."""
     whole = spark.read.format("binaryFile").load(list(paths))
     length = f"cast(least({_FOOTER_LENGTH} + 8, length) as int)"
     ends = whole.selectExpr("_metadata.file_path", f"substring(content, -{length})").toLocalIterator()
@@ -34,7 +34,7 @@ def read_schemas_through(spark: SparkSession, paths: Sequence[str]) -> dict[str,
 
 
 def distinct(schemas: Mapping[str, pa.Schema]) -> list[pa.Schema]:
-    """Each of the schemas that `read_schemas` found, once."""
+    """Return each different schema once."""
     return list({id(schema): schema for schema in schemas.values()}.values())
 
 
@@ -65,10 +65,10 @@ def _parsed(file: object, name: str) -> pa.Schema:
 def _shared(schemas: Iterable[tuple[str, pa.Schema | None]]) -> dict[str, pa.Schema]:
     """Equal schemas become one object, since a table may have many wide files."""
     kept: list[pa.Schema] = []
-    found = {}
+    by_uri = {}
     for uri, schema in schemas:
         if schema is not None:
-            found[uri] = next(filter(schema.equals, reversed(kept)), schema)
-            if found[uri] is schema:
+            by_uri[uri] = next(filter(schema.equals, reversed(kept)), schema)
+            if by_uri[uri] is schema:
                 kept.append(schema)
-    return found
+    return by_uri

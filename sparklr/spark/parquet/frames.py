@@ -27,7 +27,7 @@ class Scan:
 
 
 def literal(path: str) -> str:
-    """Spark reads every path as a glob."""
+    """Escape a path, since Spark reads every path as a glob."""
     return GLOB.sub(r"\\\g<0>", path)
 
 
@@ -37,7 +37,7 @@ def checking_reader(spark: SparkSession) -> DataFrameReader:
 
 
 def read_by_pyarrow(spark: SparkSession, files: list[Extent], schema: T.StructType) -> Scan:
-    """For files that Spark cannot read. Tasks read them and, if there is SQL to run, hand the rows to the JVM."""
+    """Open files that Spark cannot read. Tasks read them and, if there is SQL to run, hand the rows to the JVM."""
     ship(spark)
     try:
         splits = plan(files, Limits.of(spark).tasks)

@@ -9,22 +9,20 @@ from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from sparklr.errors import InputError
-from sparklr.spark.compat import is_on
 from sparklr.spark.failures import blank_partition
-from sparklr.spark.parquet.access import time_rules
-from sparklr.spark.parquet.files import Access, Extent
+from sparklr.spark.parquet.files import Access, Extent, time_rules
 from sparklr.spark.parquet.footers import distinct, read_schemas
 from sparklr.spark.parquet.frames import Scan, read_by_pyarrow
 from sparklr.spark.parquet.opening import FIELD_IDS, announce_strays
 from sparklr.spark.parquet.partitions import Partitioning, discover, inferred_type, is_hidden, segments, typed
 from sparklr.spark.parquet.schema import merged_schema
-from sparklr.spark.session import is_connect, setting
+from sparklr.spark.session import is_connect, is_on, setting
 from sparklr.storage import hadoop, s3
 from sparklr.storage.location import Location, redact
 
 
 def beyond_spark(spark: SparkSession, location: Location) -> bool:
-    """Whether Spark lacks a connector for this location, or would ignore the login and options in its URI."""
+    """Return whether Spark lacks a connector for this location, or would ignore the login and options in its URI."""
     address = location.address
     if address.scheme in s3.SCHEMES and (address.login or address.options):
         return True
@@ -40,7 +38,7 @@ def no_connector(location: Location) -> InputError:
 
 
 def own_access(location: Location) -> Access:
-    """How tasks reach a place that Spark cannot: as the driver does."""
+    """Return the driver's own access, which tasks use for a place that Spark cannot reach."""
     if location.address.scheme not in s3.SCHEMES:
         raise no_connector(location)
     return Access.to_s3(*s3.connection(location.address))
@@ -56,11 +54,11 @@ def read_listed(spark: SparkSession, location: Location) -> Scan:
         raise InputError(f"Without a connector for {location}, sparklr cannot honour {FIELD_IDS}. Add one.")
     try:
         sizes = _committed(location, _list(root, access))
-        found = discover(sizes, len(segments(root)))
-        _check_layout(location, found)
-        partitions, zone = _partition_types(spark, location, found), setting(spark, "spark.sql.session.timeZone")
+        layout = discover(sizes, len(segments(root)))
+        _check_layout(location, layout)
+        partitions, zone = _partition_types(spark, location, layout), setting(spark, "spark.sql.session.timeZone")
         times, files = time_rules(spark), []
-        for uri, texts in found.files.items():
+        for uri, texts in layout.files.items():
             values = {name: typed(text, partitions[name], zone) for name, text in texts.items()}
             files += [Extent(uri, None, sizes[uri], access, values, times)] if sizes[uri] else []
         if not files:
@@ -68,8 +66,8 @@ def read_listed(spark: SparkSession, location: Location) -> Scan:
         stored = merged_schema(distinct(read_schemas(files)))
     except (OSError, ValueError, pa.ArrowException) as error:
         message = str(error) if type(error) is InputError else f"Cannot read {location} as Parquet: {error}"
-        raise InputError(access.hidden(redact(message))) from None
-    announce_strays(found)
+        raise InputError(access.redact(redact(message))) from None
+    announce_strays(layout)
     # A folder's value takes the place of a column of the same name.
     fields = {field.name.lower(): field for field in stored}
     fields |= {name.lower(): T.StructField(name, kind) for name, kind in partitions.items()}
@@ -77,7 +75,7 @@ def read_listed(spark: SparkSession, location: Location) -> Scan:
 
 
 def _list(root: str, access: Access) -> dict[str, int]:
-    """The size of each file that is not hidden."""
+    """Return the size of each file that is not hidden."""
     system, path = access.open(root)
     path, scheme = path.rstrip("/"), urlsplit(root).scheme
     if (itself := system.get_file_info(path)).is_file:
@@ -108,21 +106,21 @@ def _committed(folder: Location, sizes: dict[str, int]) -> dict[str, int]:
     return committed
 
 
-def _check_layout(location: Location, found: Partitioning) -> None:
-    if blank := next((name for texts in found.files.values() for name in texts if texts[name] == ""), None):
+def _check_layout(location: Location, layout: Partitioning) -> None:
+    if blank := next((name for texts in layout.files.values() for name in texts if texts[name] == ""), None):
         raise InputError(blank_partition(str(location), f"{blank}="))
-    if found.conflict:
+    if layout.conflict:
         raise InputError(
-            f"{unquote(found.conflict)} does not lie in the same kind of partition folders as the other files of "
+            f"{unquote(layout.conflict)} does not lie in the same kind of partition folders as the other files of "
             f"{location}, so Spark would refuse the table too. Move it away, or start its folder's name with _."
         )
 
 
-def _partition_types(spark: SparkSession, location: Location, found: Partitioning) -> dict[str, T.DataType]:
+def _partition_types(spark: SparkSession, location: Location, layout: Partitioning) -> dict[str, T.DataType]:
     if setting(spark, "spark.sql.sources.partitionColumnTypeInference.enabled") == "false":
-        return dict.fromkeys(found.columns, T.StringType())
+        return dict.fromkeys(layout.columns, T.StringType())
     try:
-        return {name: inferred_type({texts[name] for texts in found.files.values()}) for name in found.columns}
+        return {name: inferred_type({texts[name] for texts in layout.files.values()}) for name in layout.columns}
     except ValueError as error:
         raise InputError(
             f"In the partition folders of {location}, {error}. Add a connector, so that Spark decides."

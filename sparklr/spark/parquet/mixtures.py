@@ -30,10 +30,10 @@ class _Conversion:
 
 
 def read_mixture(
-    spark: SparkSession, pattern: str, found: Partitioning, stored: Mapping[str, pa.Schema], schema: T.StructType
+    spark: SparkSession, pattern: str, layout: Partitioning, stored: Mapping[str, pa.Schema], schema: T.StructType
 ) -> DataFrame:
-    """``stored`` is the schema of each file, and ``schema`` is the table's."""
-    partitions = {name.lower() for name in found.columns}
+    """Read the files of each kind apart. ``stored`` is the schema of each file, and ``schema`` is the table's."""
+    partitions = {name.lower() for name in layout.columns}
     fields = {field.name.lower(): field for field in schema if field.name.lower() not in partitions}
     needed = {id(held): frozenset(_conversions(held, fields)) for held in distinct(stored)}
     groups: dict[frozenset[_Conversion], list[str]] = defaultdict(list)
@@ -41,7 +41,7 @@ def read_mixture(
         groups[needed[id(held)]].append(literal(unquote(uri)))
     if len(groups) == 1:
         return _converted(checking_reader(spark), [pattern], schema, *groups)
-    base = {"basePath": found.base} if found.columns else {}
+    base = {"basePath": layout.base} if layout.columns else {}
     frames = [_converted(checking_reader(spark).options(**base), paths, schema, key) for key, paths in groups.items()]
     return reduce(lambda first, second: first.union(second), frames)
 

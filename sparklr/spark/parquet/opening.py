@@ -16,15 +16,13 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from sparklr.errors import InputError
-from sparklr.spark.compat import is_on
-from sparklr.spark.parquet.access import access_for, time_rules
-from sparklr.spark.parquet.files import Extent
+from sparklr.spark.parquet.files import Extent, access_for, time_rules
 from sparklr.spark.parquet.footers import distinct, read_schemas, read_schemas_through
 from sparklr.spark.parquet.frames import Scan, checking_reader, literal
 from sparklr.spark.parquet.mixtures import read_mixture
 from sparklr.spark.parquet.partitions import Partitioning, discover, typed
 from sparklr.spark.parquet.schema import in_nanoseconds, is_certain, merged_schema
-from sparklr.spark.session import is_local, setting
+from sparklr.spark.session import is_local, is_on, setting
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +34,7 @@ _NO_SCHEMA = re.compile(
 
 
 def open_parquet(spark: SparkSession, pattern: str, depth: int | None, local_file: str | None = None) -> Scan:
-    """``depth`` is the number of names in the pattern's absolute path, if that is known.
+    """Open a path or glob. ``depth`` is the number of names in the pattern's absolute path, if that is known.
 
     ``local_file`` is the URI of one of the files, if the driver has it on its own disk.
     """
@@ -64,46 +62,46 @@ def _if_uniform(spark: SparkSession, pattern: str, depth: int, sample: pa.Schema
     """Local files that all have the sample's plain columns need no job."""
     frame = checking_reader(spark).schema(merged_schema([sample])).parquet(pattern)
     uris = frame.inputFiles()
-    found = discover(uris, depth)
+    layout = discover(uris, depth)
     # Spark prefers a summary file to the data files, and a folder's type to a column's.
-    if any(uri.endswith("_metadata") for uri in uris) or _lower(found.columns) & _lower(sample.names):
+    if any(uri.endswith("_metadata") for uri in uris) or _lower(layout.columns) & _lower(sample.names):
         return None
     with suppress(OSError, InputError):
-        if distinct(read_schemas([Extent(uri) for uri in found.files])) == [sample]:
-            return _scan(frame, found)
+        if distinct(read_schemas([Extent(uri) for uri in layout.files])) == [sample]:
+            return _scan(frame, layout)
     return None
 
 
 def _if_regular(spark: SparkSession, pattern: str, depth: int) -> Scan | None:
     try:
         frame = checking_reader(spark).option("mergeSchema", True).parquet(pattern)
-        found = discover(frame.inputFiles(), depth)
+        layout = discover(frame.inputFiles(), depth)
     except Exception as error:
         if not _NO_SCHEMA.search(str(error)):
             raise
         return None
     # The columns of files that are not read have been merged in too.
-    return None if found.strays else _scan(frame, found)
+    return None if layout.strays else _scan(frame, layout)
 
 
 def _irregular(spark: SparkSession, pattern: str, depth: int) -> Scan:
     """List the files first, and take the schema from just those that Spark will read."""
     listing = spark.read.schema("_sparklr int").parquet(pattern)
-    found, partitions = discover(listing.inputFiles(), depth), listing.schema.fields[1:]
-    if not found.files:
+    layout, partitions = discover(listing.inputFiles(), depth), listing.schema.fields[1:]
+    if not layout.files:
         raise InputError(f"{pattern} holds no Parquet files. Spark looks only into subfolders named key=value.")
-    paths = [literal(unquote(uri)) for uri in found.files]
-    stored = _footers(spark, list(found.files))
+    paths = [literal(unquote(uri)) for uri in layout.files]
+    stored = _footers(spark, list(layout.files))
     nanoseconds = any(in_nanoseconds(kind) for schema in distinct(stored or {}) for kind in schema.types)
 
     def with_partitions(schema: T.StructType) -> T.StructType:
-        return T.StructType([*(f for f in schema if f.name.lower() not in _lower(found.columns)), *partitions])
+        return T.StructType([*(f for f in schema if f.name.lower() not in _lower(layout.columns)), *partitions])
 
     if not nanoseconds and (schema := _inferred(spark, paths)) is not None:
-        return _scan(checking_reader(spark).schema(with_partitions(schema)).parquet(pattern), found)
+        return _scan(checking_reader(spark).schema(with_partitions(schema)).parquet(pattern), layout)
     if not (stored := stored or read_schemas_through(spark, paths)):
         raise InputError(f"The files of {pattern} are all empty: it has no rows.")
-    return _scan(read_mixture(spark, pattern, found, stored, with_partitions(merged_schema(distinct(stored)))), found)
+    return _scan(read_mixture(spark, pattern, layout, stored, with_partitions(merged_schema(distinct(stored)))), layout)
 
 
 def _footers(spark: SparkSession, uris: list[str]) -> dict[str, pa.Schema] | None:
@@ -123,30 +121,30 @@ def _inferred(spark: SparkSession, paths: Sequence[str]) -> T.StructType | None:
         return None
 
 
-def _scan(frame: DataFrame, found: Partitioning) -> Scan:
-    announce_strays(found)
-    return Scan(frame, list(found.files), _direct(frame.sparkSession, frame.schema, found))
+def _scan(frame: DataFrame, layout: Partitioning) -> Scan:
+    announce_strays(layout)
+    return Scan(frame, list(layout.files), _direct(frame.sparkSession, frame.schema, layout))
 
 
-def announce_strays(found: Partitioning) -> None:
-    if found.strays:
+def announce_strays(layout: Partitioning) -> None:
+    if layout.strays:
         log.warning(
             "Files beside the partition folders are not read, as in Spark: %s of them, such as %s.",
-            f"{len(found.strays):,}",
-            unquote(found.strays[0]),
+            f"{len(layout.strays):,}",
+            unquote(layout.strays[0]),
         )
 
 
-def _direct(spark: SparkSession, schema: T.StructType, found: Partitioning) -> list[Extent] | None:
-    """The files for tasks to read, unless that could give other rows than Spark's reader."""
+def _direct(spark: SparkSession, schema: T.StructType, layout: Partitioning) -> list[Extent] | None:
+    """Return the files for tasks to read, unless that could give other rows than Spark's reader."""
     kinds = {field.name: field.dataType for field in schema}
-    if found.conflict or not kinds.keys() >= set(found.columns):
+    if layout.conflict or not kinds.keys() >= set(layout.columns):
         return None
     if any("EXISTS_DEFAULT" in field.metadata for field in schema) or is_on(
         spark, "spark.sql.files.ignoreCorruptFiles"
     ):
         return None
-    if (access := access_for(spark, list(found.files))) is None:
+    if (access := access_for(spark, list(layout.files))) is None:
         return None
     times, zone = time_rules(spark), setting(spark, "spark.sql.session.timeZone")
 
@@ -157,7 +155,7 @@ def _direct(spark: SparkSession, schema: T.StructType, found: Partitioning) -> l
     try:
         return [
             Extent(uri, access=access, partition=values(*texts.items()), times=times)
-            for uri, texts in found.files.items()
+            for uri, texts in layout.files.items()
         ]
     except ValueError:
         return None

@@ -23,7 +23,7 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d)?", re.ASCII)
 
 
 def is_hidden(name: str) -> bool:
-    """Whether Spark skips a file or folder of this name."""
+    """Return whether Spark skips a file or folder of this name."""
     return name.startswith(".") or name.endswith("._COPYING_") or (name.startswith("_") and "=" not in name)
 
 
@@ -48,7 +48,7 @@ def _unescaped(text: str) -> str:
 
 @dataclass(frozen=True)
 class Partitioning:
-    """What Spark makes of the files under a root."""
+    """The files under a root that Spark reads, and their partition values."""
 
     files: dict[str, Texts]  # each URI that is read, with its partition values
     strays: list[str]  # data files that lie beside the partition folders, which Spark does not read
@@ -61,11 +61,11 @@ class Partitioning:
 
 
 def discover(uris: Iterable[str], depth: int) -> Partitioning:
-    """``depth`` is the number of names in the root's path. Folders down to there are never partitions."""
+    """Find the partitions. ``depth`` counts the folders in the root's path, which are never partitions."""
 
     @cache
     def parse(folders: tuple[str, ...]) -> tuple[tuple[str, ...], Texts]:
-        """The base of the innermost run of `key=value` folders, and their values."""
+        """Return the base of the innermost run of `key=value` folders, and their values."""
         end = len(folders)
         while end > depth and "=" not in folders[end - 1]:
             end -= 1
@@ -75,20 +75,20 @@ def discover(uris: Iterable[str], depth: int) -> Partitioning:
         return (folders[:start], folder_values(folders[start:end])) if start < end else (folders, {})
 
     paths = {uri: segments(uri) for uri in sorted(uris)}
-    found = {uri: parse(tuple(path[:-1])) for uri, path in paths.items() if not is_hidden(path[-1])}
-    found = {uri: parsed for uri, parsed in found.items() if not is_marker(paths[uri][-1])}
-    files = {uri: values for uri, (_, values) in found.items() if values}
+    by_uri = {uri: parse(tuple(path[:-1])) for uri, path in paths.items() if not is_hidden(path[-1])}
+    by_uri = {uri: parsed for uri, parsed in by_uri.items() if not is_marker(paths[uri][-1])}
+    files = {uri: values for uri, (_, values) in by_uri.items() if values}
     if not files:
         # Without partitions, Spark does not look into subfolders.
-        return Partitioning({uri: {} for uri in found if len(paths[uri]) <= depth + 1}, [], None)
-    base, first = found[next(iter(files))]
-    odd = (uri for uri, (own, values) in found.items() if own != base or (values and list(values) != list(first)))
+        return Partitioning({uri: {} for uri in by_uri if len(paths[uri]) <= depth + 1}, [], None)
+    base, first = by_uri[next(iter(files))]
+    odd = (uri for uri, (own, values) in by_uri.items() if own != base or (values and list(values) != list(first)))
     root = "{}://{}/".format(*urlsplit(next(iter(files))))
-    return Partitioning(files, [uri for uri in found if uri not in files], next(odd, None), root + "/".join(base))
+    return Partitioning(files, [uri for uri in by_uri if uri not in files], next(odd, None), root + "/".join(base))
 
 
 def typed(text: str | None, kind: T.DataType, zone: str | None) -> Any:
-    """A partition value as Python's. Raises `ValueError` if only Spark can tell. ``zone`` is the session's."""
+    """Parse a partition value in the session's time ``zone``. Raise `ValueError` if only Spark can tell."""
     if text is None or isinstance(kind, T.StringType):
         return text
     if isinstance(kind, T.IntegralType) and _WHOLE.fullmatch(text):
@@ -110,7 +110,7 @@ def typed(text: str | None, kind: T.DataType, zone: str | None) -> Any:
 
 
 def inferred_type(texts: Collection[str | None]) -> T.DataType:
-    """The type that Spark gives a partition column. Raises `ValueError` for numbers in Java's odder spellings."""
+    """Infer a partition column's type as Spark does. Raise `ValueError` for numbers in Java's odder spellings."""
     values = {text for text in texts if text is not None}
     kinds = set(map(_kind, values))
     if not kinds:

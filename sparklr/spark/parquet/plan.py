@@ -1,4 +1,4 @@
-"""Dividing Parquet files among a few fat tasks."""
+"""Dividing Parquet files among a few large tasks."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +15,7 @@ Piece = list[Extent]
 
 
 def plan(files: Sequence[Extent], tasks_for: Callable[[int], int]) -> list[list[Piece]]:
-    """The pieces of each task, in file order. ``tasks_for`` turns a size in bytes into a number of tasks."""
+    """Return the pieces of each task, in file order. ``tasks_for`` turns a size in bytes into a number of tasks."""
     try:
         with pool_for(files) as pool:
             # Spark skips files of no bytes.
@@ -37,7 +37,7 @@ def plan(files: Sequence[Extent], tasks_for: Callable[[int], int]) -> list[list[
 
 
 def pool_for(files: Sequence[Extent]) -> ThreadPoolExecutor:
-    """Threads to look at these files with: many if each look waits on a network."""
+    """Return a pool to read the files' metadata with, which has many threads if the files are remote."""
     return ThreadPoolExecutor(16 if files and not files[0].uri.startswith("file:") else 1)
 
 

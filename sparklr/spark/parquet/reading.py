@@ -22,7 +22,7 @@ _STRIP_BYTES, _GROUP_BYTES = 2 << 20, 256 << 20
 
 
 def read(extents: Iterable[Extent], schema: pa.Schema, widen: bool = False) -> Iterator[pa.RecordBatch]:
-    """The columns of ``schema``, which is Spark's idea of them, in no particular order.
+    """Read the columns of ``schema``, in any order. Its types are those that Spark gives them.
 
     With ``widen``, lists and structs of other types are cast too, by Arrow's rules rather than Spark's.
     """
@@ -39,7 +39,7 @@ def read(extents: Iterable[Extent], schema: pa.Schema, widen: bool = False) -> I
 
 
 def read_as(extents: Iterable[Extent], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """Whole rows for the JVM, from files that it cannot read, and so with nothing to fall back on."""
+    """Read whole rows for the JVM, from files that it cannot read itself, so a failure here is final."""
     for extent in extents:
         try:
             for batch in read([extent], schema, widen=True):
@@ -82,7 +82,7 @@ def _read_file(extent: Extent, schema: pa.Schema, widen: bool) -> Iterator[pa.Re
 def _sources(
     held: pa.Schema, extent: Extent, schema: pa.Schema, widen: bool
 ) -> tuple[pa.Schema, dict[str, pa.Scalar], dict[str, pa.DataType]]:
-    """The columns to read from a file, the values of the others, and the types to cast some of the first to."""
+    """Return the columns to read from a file, the values of the others, and the types to cast some of the first to."""
     types, spellings = dict(zip(held.names, held.types, strict=True)), {name.lower() for name in held.names}
     if len(spellings) < len(held):
         raise NotDirect("names that differ only by case")
@@ -104,7 +104,7 @@ def _sources(
 
 
 def _spans(file: pq.ParquetFile, groups: Sequence[int], names: list[str], size: int) -> Iterator[tuple[int, int]]:
-    """Where the footer and these columns lie in the file."""
+    """Yield the byte ranges of the footer and of these columns."""
     footer, wanted = file.metadata, set(names)
     if len(groups) == footer.num_row_groups and 2 * len(names) > footer.num_columns:
         yield 0, size
@@ -163,7 +163,7 @@ def _batch_rows(file: pq.ParquetFile, groups: Sequence[int], schema: pa.Schema) 
 
 
 def _plain(kind: pa.DataType, nested: bool = False) -> object:
-    """A type, less the differences between writers that make no difference to its values."""
+    """Normalise a type, removing the differences between writers that do not change its values."""
     if pa.types.is_dictionary(kind):
         return _plain(kind.value_type, nested)
     if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(kind):
@@ -176,7 +176,7 @@ def _plain(kind: pa.DataType, nested: bool = False) -> object:
 
 
 def _keeps_values(kind: pa.DataType, wanted: pa.DataType) -> bool:
-    """Whether a checked cast gives Spark's values or fails."""
+    """Return whether a checked cast gives Spark's values or fails."""
     kind = _storage(kind)
     # Parquet stores only the count of a duration.
     if pa.types.is_integer(kind) or pa.types.is_duration(kind):

@@ -22,7 +22,7 @@ _MOST_DIGITS = 38
 
 
 def merged_schema(stored: Sequence[pa.Schema]) -> T.StructType:
-    """Every column of any of the files, in the order in which they first appear, and in the widest of their types."""
+    """Merge the files' columns, in the order in which they first appear, each in the widest of its types."""
     fields: dict[str, T.StructField] = {}
     unreadable: dict[str, pa.DataType] = {}
     for schema in stored:
@@ -49,7 +49,7 @@ def merged_schema(stored: Sequence[pa.Schema]) -> T.StructType:
 
 
 def wider(first: T.DataType, second: T.DataType) -> T.DataType:
-    """A type that holds the values of both or, if there is none, the first."""
+    """Return a type that holds the values of both or, if there is none, the first."""
     both = first, second
     if first == second or T.NullType() in both:
         return second if first == T.NullType() else first
@@ -69,7 +69,7 @@ def _recorded(stored: pa.Schema) -> list[dict[str, Any]]:
 
 
 def spark_type(kind: pa.DataType) -> T.DataType | None:
-    """None if Spark has no such type."""
+    """Return Spark's type, or None if it has none."""
     try:
         return _spark_type(kind)
     except TypeError:
@@ -116,7 +116,7 @@ def in_nanoseconds(kind: pa.DataType) -> bool:
 
 
 def is_certain(stored: pa.Schema) -> bool:
-    """Whether `merged_schema` is just what Spark would run a job to find out."""
+    """Return whether `merged_schema` is just what Spark would run a job to find out."""
     if not _CERTAIN.issuperset(stored.types) or len({name.lower() for name in stored.names}) < len(stored):
         return False
     # Spark trusts its own record over the columns, even once another program has changed them.

@@ -1,9 +1,9 @@
-"""The Spark side of the one seam: ``aggregate`` over a table's packed blocks."""
+"""The aggregator that runs each pass over a table's packed blocks as a Spark job."""
 
 import logging
 import uuid
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
@@ -14,12 +14,11 @@ from sparklr.data.aggregator import Aggregator, InMemory, Sums, gather
 from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError
 from sparklr.spark.failures import explained
-from sparklr.spark.parquet.reading import NotDirect
-from sparklr.spark.passes.cleanup import JobTag, remove_scratch, sweep_driver
-from sparklr.spark.passes.jobs import sent
+from sparklr.spark.parquet.files import NotDirect
+from sparklr.spark.passes.cleanup import cancel_jobs, remove_scratch, sweep_driver, tag_jobs
+from sparklr.spark.passes.jobs import broadcast
 from sparklr.spark.passes.merging import merged, merged_by_tree
-from sparklr.spark.passes.routes import DirectRoute
-from sparklr.spark.passes.routing import fastest_route, spark_route
+from sparklr.spark.passes.routes import DirectRoute, FrameRoute, fastest_route, spark_route
 from sparklr.spark.passes.scratch import Scratch
 from sparklr.spark.passes.tasks import Outcome, Task, TooLarge, Transform, TransformNeeded, gather_small
 from sparklr.spark.selection import Selection
@@ -28,39 +27,41 @@ from sparklr.spark.shipping import ship
 
 log = logging.getLogger(__name__)
 
+_BROADCAST_BYTES = 16 << 20  # a pass with results this large has large arguments too
 _SMALL_BYTES = 64 << 10  # of results that Py4J, which decodes byte by byte, fetches faster than a socket
 
 
 class SparkBlocks:
-    """The first pass packs the rows and the later ones find them packed. Leaving ``with`` frees it all."""
+    """A table's blocks. The first pass packs the rows, later ones reuse them, and leaving ``with`` frees them."""
 
     def __init__(self, selection: Selection, spec: ModelSpec, once: bool = False) -> None:
         """With ``once``, only one pass is expected, and nothing is kept for a second."""
-        self._spark, self._selection, self._layout = selection.spark, selection, spec
+        self._spark, self._selection, self._spec = selection.spark, selection, spec
         self.limits = Limits.of(self._spark)
         self.cores, self.result_bytes = self.limits.cores, self.limits.result_bytes
         self._scratch = Scratch(uuid.uuid4().hex, 0 if once else self.limits.scratch_bytes)
         self._places: set[str] = set()
-        self._broadcasts: list[Any] = []
-        self._tag = JobTag(self._spark, f"sparklr-{self._scratch.run}")
+        self._broadcasts = ExitStack()
+        self._tag = f"sparklr-{self._scratch.run}"
         self._running: Task | None = None  # left set by a pass that was cut short
         self.fingerprint: tuple[int, int] | None = None  # the rows' count and digest
         self.on_driver: InMemory | None = None
-        self._route, size = fastest_route(selection, spec.columns, self.limits)
+        self._route = fastest_route(selection, spec.columns, self.limits)
+        size = self._route.size
         self._looks_small = not once and size is not None and size <= self.limits.driver_bytes // 4
 
     def __enter__(self) -> Self:
         sweep_driver(self._spark)
-        self._tag.add()
+        self._untag = tag_jobs(self._spark, self._tag)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         in_doubt = self._running is not None and self._running.scratch.budget != 0
-        for broadcast in self._broadcasts:
-            with suppress(Exception):  # a stopped cluster has none left
-                broadcast.destroy()
         try:
-            self._tag.remove(cancel=self._running is not None)
+            self._untag()
+            if self._running is not None:
+                cancel_jobs(self._spark, self._tag)
+            self._broadcasts.close()
             self._route.release()
             if self._places or in_doubt:
                 remove_scratch(self._spark, self._scratch, self._places, self.limits.cores, in_doubt)
@@ -86,26 +87,23 @@ class SparkBlocks:
     def _on_executors(
         self, kernel: Callable[..., Sums], args: tuple[Any, ...], nbytes: int, transform: Transform | None = None
     ) -> Sums:
-        with sent(self._spark, Task(self._layout, self._scratch, kernel, args, transform=transform), nbytes) as task:
+        task = Task(self._spec, self._scratch, kernel, args, transform=transform)
+        if nbytes < _BROADCAST_BYTES:
             sums = self._pass(task, nbytes)
+        else:
+            with broadcast(self._spark, args) as fetch:
+                sums = self._pass(replace(task, kernel=lambda blocks: kernel(blocks, *fetch()), args=()), nbytes)
         return kernel(iter(()), *args) if sums is None else sums
 
-    def _shared(self, function: Callable[..., Any]) -> Transform:
-        pickled = cloudpickle.dumps(function)
-        if not is_connect(self._spark):
-            pickled = self._spark.sparkContext.broadcast(pickled)
-            self._broadcasts.append(pickled)
-        return Transform(uuid.uuid4().hex, pickled)
-
     def gather_if_small(self, size: int) -> None:
-        """A pass over a few megabytes takes less time on the driver than Spark needs to start a job."""
+        """Bring small data to the driver: a pass over a few megabytes takes less time than starting a job."""
         if self.on_driver is None and size <= self.limits.driver_bytes:
             self.on_driver = InMemory(self.aggregate(gather))
 
     def _try_gathering(self) -> None:
         args = (self.limits.driver_bytes // self._route.n_tasks,)
         try:
-            blocks = self._pass(Task(self._layout, replace(self._scratch, budget=0), gather_small, args), 0)
+            blocks = self._pass(Task(self._spec, replace(self._scratch, budget=0), gather_small, args), 0)
         except TooLarge:
             return
         self.on_driver = InMemory(blocks or [])
@@ -126,7 +124,7 @@ class SparkBlocks:
                 outcome.problem,
             )
             self._route.release()
-            self._route, _ = spark_route(self._selection, self._layout.columns, self.limits)
+            self._route = spark_route(self._selection, self._spec.columns, self.limits)
             return self._pass(task, nbytes)
         if outcome.problem is not None:
             raise outcome.problem
@@ -151,7 +149,7 @@ class SparkBlocks:
                 # Until now, the number of tasks was only a bound.
                 n_tasks = self._route.n_tasks = max(len(results), 1)
             self._places |= outcome.places
-            if outcome.missed and not outcome.problem:
+            if outcome.missed and not outcome.problem and isinstance(self._route, FrameRoute):
                 log.debug("Partitions %s were not in scratch.", outcome.missed)
                 if nbytes * len(outcome.missed) > allowance:
                     # Repairs come straight to the driver, and these would be too much for it.
@@ -191,12 +189,13 @@ class _Transformed:
             self._local = self._local or local.cached(self._function)
             return self._local.aggregate(kernel, *args)
         if self._transform is None:
-            self._transform = self._raw._shared(self._function)
+            fetch = self._raw._broadcasts.enter_context(broadcast(self._raw._spark, cloudpickle.dumps(self._function)))
+            self._transform = Transform(uuid.uuid4().hex, fetch)
             # Spark Connect cannot broadcast, so later passes go without the function until a partition needs it.
-            self._expect_kept = isinstance(self._transform.pickled, bytes)
+            self._expect_kept = is_connect(self._raw._spark)
         elif self._expect_kept:
             try:
-                return self._raw._on_executors(kernel, args, nbytes, replace(self._transform, pickled=None))
+                return self._raw._on_executors(kernel, args, nbytes, replace(self._transform, fetch=None))
             except TransformNeeded:
                 self._expect_kept = False
         return self._raw._on_executors(kernel, args, nbytes, self._transform)

@@ -4,6 +4,8 @@ import logging
 import os
 import shutil
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,7 @@ from pyspark.sql import SparkSession
 
 from sparklr.spark.compat import count_executors
 from sparklr.spark.passes.jobs import everywhere
-from sparklr.spark.passes.orphans import sweep
-from sparklr.spark.passes.scratch import Scratch
+from sparklr.spark.passes.scratch import Scratch, sweep
 from sparklr.spark.session import is_connect, is_local, setting
 
 log = logging.getLogger(__name__)
@@ -21,28 +22,20 @@ log = logging.getLogger(__name__)
 _PAUSES = (0.0, 0.1, 0.5, 1.0, 2.0)
 
 
-class JobTag:
-    """Marks the jobs that this thread starts, so that they can be cancelled and nobody else's are."""
+def tag_jobs(spark: SparkSession, tag: str) -> Callable[[], None]:
+    """Tag the jobs that this thread starts, so that only they are cancelled. Return a function that ends that."""
+    owner: Any = spark if is_connect(spark) else spark.sparkContext
+    add, remove = (owner.addTag, owner.removeTag) if owner is spark else (owner.addJobTag, owner.removeJobTag)
+    add(tag)
+    return partial(remove, tag)
 
-    def __init__(self, spark: SparkSession, name: str) -> None:
-        self._name = name
-        if is_connect(spark):
-            self._add, self._remove, self._cancel = spark.addTag, spark.removeTag, spark.interruptTag
-        else:
-            context: Any = spark.sparkContext
-            self._add, self._remove, self._cancel = context.addJobTag, context.removeJobTag, context.cancelJobsWithTag
 
-    def add(self) -> None:
-        self._add(self._name)
-
-    def remove(self, cancel: bool) -> None:
-        self._remove(self._name)
-        if cancel:
-            self._cancel(self._name)
+def cancel_jobs(spark: SparkSession, tag: str) -> None:
+    (spark.interruptTag if is_connect(spark) else spark.sparkContext.cancelJobsWithTag)(tag)
 
 
 def remove_scratch(spark: SparkSession, scratch: Scratch, places: set[str], cores: int, in_doubt: bool) -> None:
-    """No task can be sent to a given executor, so tasks are sent out until each executor has run one.
+    """Remove the run's folders. No task can be aimed at an executor, so tasks go out until each has run one.
 
     ``places`` are the folders that tasks reported. Failed and speculative tasks report none, and when
     ``in_doubt``, a cancelled task may yet make its folder after the first round.

@@ -4,7 +4,6 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -14,15 +13,12 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparklr.spark.compat import collect_small
 from sparklr.spark.passes.merging import RESULT_SCHEMA, result_batch
-from sparklr.spark.passes.tasks import Task
 from sparklr.spark.passes.worker import lean_task
 from sparklr.spark.session import is_connect, is_frame
 
-_LARGE = 16 << 20
-
 
 class Job:
-    """Not yet run. It gives one (index, payload) pair for each partition."""
+    """A Spark job that has not run yet. It gives one (index, payload) pair for each partition."""
 
     def __init__(self, spark: SparkSession, results: Any) -> None:
         self._spark, self._results = spark, results
@@ -33,7 +29,7 @@ class Job:
         return [(index, payload) for index, payload in results]
 
     def count_partitions(self) -> int | None:
-        """None on Connect. Asking runs the query's shuffles, so the job goes on from the RDD that has them."""
+        """Return None on Connect. Counting runs the query's shuffles, so the job goes on from the RDD that has them."""
         if is_connect(self._spark):
             return None
         if is_frame(self._results):
@@ -101,24 +97,20 @@ def over_frame(frame: DataFrame, work: Callable[[Iterable[pa.RecordBatch], int],
 
 
 @contextmanager
-def sent(spark: SparkSession, task: Task, nbytes: int) -> Iterator[Task]:
-    """A pass with large results has large arguments, which are broadcast for just as long as it runs.
+def broadcast(spark: SparkSession, value: Any) -> Iterator[Callable[[], Any]]:
+    """Yield a function by which tasks fetch ``value``. On Connect, which cannot broadcast, it holds the value.
 
-    PySpark would broadcast them too, but leave them in the heap until some later garbage collection.
+    PySpark would broadcast a large closure too, but leave it in the heap until some later garbage collection.
     """
-    if nbytes < _LARGE or is_connect(spark):
-        yield task
+    if is_connect(spark):
+        yield lambda: value
         return
-    args = spark.sparkContext.broadcast(task.args)
+    variable = spark.sparkContext.broadcast(value)
     try:
-        yield replace(task, kernel=_with_broadcast, args=(task.kernel, args))
+        yield lambda: variable.value
     finally:
         with suppress(Exception):  # whatever broke the pass matters more
-            args.destroy()
-
-
-def _with_broadcast(blocks: Iterable[Any], kernel: Callable[..., Any], args: Any) -> Any:
-    return kernel(blocks, *args.value)
+            variable.destroy()
 
 
 def everywhere(spark: SparkSession, count: int, work: Callable[[], Any]) -> list[Any]:

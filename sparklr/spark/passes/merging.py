@@ -26,7 +26,7 @@ def merged(results: Iterable[tuple[int, bytes]]) -> Outcome:
 
 
 def merged_by_tree(frame: Any, n_tasks: int, nbytes: int, limit: int) -> Outcome:
-    """For outcomes, of about ``nbytes`` each, that together exceed the ``limit`` on one job's results.
+    """Merge on the executors outcomes of about ``nbytes`` each, which together exceed one job's ``limit``.
 
     PySpark's own ``treeAggregate`` does not keep an order.
     """
@@ -69,7 +69,7 @@ def _merge_groups(fan_in: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa
 
 
 def _merge_and_slice(count: int, limit: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """At most ``count`` slices; or, if they would be too large, only their total size, as a negative index."""
+    """Yield at most ``count`` slices or, if they would be too large, only their total size, as a negative index."""
     payload = pickle.dumps(_sum(payload for _, payload in _results(batches)), 5)
     payload = _checksum(payload) + payload
     if len(payload) > count * limit:

@@ -1,12 +1,17 @@
-"""Packed blocks on an executor's disk. They are only a cache: any of it may vanish, or never fit."""
+"""Packed blocks on an executor's disk. They are only a cache: any of it may vanish, or never fit.
+
+A run that is killed together with its JVM leaves its folder behind, so each new run sweeps away such orphans.
+"""
 
 import mmap
 import os
 import pickle
+import re
 import shutil
 import socket
 import struct
 import tempfile
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,8 +20,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from sparklr.spark.passes.orphans import claim, sweep
-
+OWNER = ".owner"
+_SCRATCH = re.compile(r"sparklr-[0-9a-f]{32}(\.[0-9a-f]{32})?")
+_SPARKS_OWN = re.compile(r"(blockmgr|executor|spark)-[0-9a-f-]{36}")
+_PLACES = ("sparklr-*", "blockmgr-*/sparklr-*", "spark-*/executor-*/blockmgr-*/sparklr-*")
+_IDLE_SECONDS = 24 * 3600  # every pass touches its folder
 # A file ends with where its index starts and with its own length, which shows up any truncation.
 _TRAILER = struct.Struct("<QQ")
 _ALIGNMENT = 64
@@ -35,7 +43,6 @@ class Scratch:
     @property
     def folder(self) -> Path:
         # Spark removes these directories when the application ends, even if we never get the chance.
-        # If Spark does not get it either, see `orphans`.
         root = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or tempfile.gettempdir()
         return Path(root) / f"sparklr-{self.run}"
 
@@ -44,7 +51,7 @@ class Scratch:
         return f"{socket.gethostname()}:{self.folder}"
 
     def prepare(self) -> bool:
-        """Make the folder. Only a task's start does, so that one still running cannot undo ``remove``."""
+        """Make the folder. That happens only as a task starts, so a running task cannot undo ``remove``."""
         if self.budget == 0:
             return False
         try:
@@ -61,7 +68,7 @@ class Scratch:
         return True
 
     def read(self, key: str) -> Iterator[Any] | None:
-        """The blocks kept under ``key``, or None if they are not all there."""
+        """Return the blocks kept under ``key``, or None if they are not all there."""
         try:
             file = (self.folder / key).open("rb", buffering=0)
         except OSError:
@@ -189,3 +196,59 @@ def _mapped(file: BinaryIO, index: list[_Entry]) -> Iterator[Any]:
         for skeleton, start, end, spans in index:
             window = memoryview(mmap.mmap(file.fileno(), end - start, flags, mmap.PROT_READ, offset=start))
             yield pickle.loads(skeleton, buffers=[window[offset : offset + size] for offset, size in spans])
+
+
+def claim(folder: Path) -> None:
+    """Record this worker's parent, PySpark's daemon, which ends when its executor does."""
+    parent = os.getppid()
+    (folder / OWNER).write_text(f"{_machine()}\n{parent}\n{_start_time(parent)}\n")
+
+
+def sweep(roots: Iterable[Path]) -> None:
+    """Remove orphans under ``roots``, which are Spark's local directories, or folders that Spark has made in them."""
+    for root in set(map(_top, roots)):
+        with suppress(OSError):
+            for folder in [folder for place in _PLACES for folder in root.glob(place)]:
+                if _SCRATCH.fullmatch(folder.name) and _is_orphan(folder):
+                    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _top(folder: Path) -> Path:
+    while _SPARKS_OWN.fullmatch(folder.name):
+        folder = folder.parent
+    return folder
+
+
+def _is_orphan(folder: Path) -> bool:
+    with suppress(OSError, ValueError):
+        status = folder.lstat()
+        if status.st_uid != os.getuid():
+            return False
+        if time.time() - status.st_mtime > _IDLE_SECONDS:
+            return True
+        machine, pid, started, _ = (folder / OWNER).read_text().split("\n")
+        return machine == _machine() and _start_time(int(pid)) != started
+    return False
+
+
+def _machine() -> str:
+    """Containers may share a disk and a host name, yet number their processes apart."""
+    try:
+        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return socket.gethostname()
+
+
+def _start_time(pid: int) -> str | None:
+    """Return the start time, which tells a process from a later one with its number, or None if it has ended."""
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return None
+    except PermissionError:
+        pass
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:  # not Linux
+        return ""
+    return None if state == "Z" else fields[18]

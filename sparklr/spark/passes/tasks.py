@@ -1,4 +1,4 @@
-"""What runs on the executors. Nothing here needs a JVM, or imports pyspark."""
+"""What runs on the executors. Nothing here needs a JVM."""
 
 import pickle
 from collections import deque
@@ -12,8 +12,7 @@ from sparklr.data.block import Block
 from sparklr.data.packing import pack
 from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError
-from sparklr.spark.comparisons import Comparison
-from sparklr.spark.parquet.reading import Extent, NotDirect, read
+from sparklr.spark.parquet.files import NotDirect
 from sparklr.spark.passes.scratch import Scratch
 
 
@@ -53,12 +52,12 @@ class Transform:
     """A function of a partition's blocks, whose results are kept in scratch under ``key``."""
 
     key: str
-    pickled: Any  # bytes, or a broadcast of them; None when the driver expects every partition to have its results
+    fetch: Callable[[], bytes] | None  # gives the pickled function; None if every partition should have its results
 
     def load(self) -> Callable[[Iterable[Block]], Iterable[Any]]:
-        if self.pickled is None:
+        if self.fetch is None:
             raise TransformNeeded
-        return pickle.loads(self.pickled if isinstance(self.pickled, bytes) else self.pickled.value)
+        return pickle.loads(self.fetch())
 
 
 class TransformNeeded(Exception):
@@ -85,23 +84,20 @@ class Task:
     transform: Transform | None = None  # if given, the kernel reads its results instead of the raw blocks
 
     def over_parquet(
-        self, index: int, pieces: Sequence[Sequence[Extent]], schema: pa.Schema, comparisons: Sequence[Comparison] = ()
+        self, index: int, pieces: Sequence[Any], decode: Callable[[Any], Iterable[pa.RecordBatch]]
     ) -> bytes:
-        """A piece that is not in scratch is read again, so this never misses."""
+        """Take each piece from scratch, or else read it from its files."""
 
         def blocks() -> Iterator[Block]:
             for number, piece in enumerate(pieces):
                 key = f"{index}-{number}"
-                batches = read(piece, schema)
-                for comparison in comparisons:
-                    batches = map(comparison.append_to, batches)
-                yield from self.scratch.read(key) or self.scratch.keeping(key, pack(batches, self.spec))
+                yield from self.scratch.read(key) or self.scratch.keeping(key, pack(decode(piece), self.spec))
 
         return self._run(blocks(), str(index), self._kept(str(index)))
 
     def over_batches(self, batches: Iterable[pa.RecordBatch], index: int, key: str | None) -> bytes:
         """Take rows from the JVM, and with a ``key`` try to keep them."""
-        blocks = pack((pa.record_batch(batch.columns, self.spec.columns) for batch in batches), self.spec)
+        blocks = pack(batches, self.spec)
         if key is None:
             return self._run(blocks)
         return self._run(self.scratch.keeping(f"{key}-{index}", blocks), f"{key}-{index}")
@@ -169,7 +165,3 @@ def gather_small(blocks: Iterable[Block], limit: int) -> list[Block]:
         if (limit := limit - block.nbytes) < 0:
             raise TooLarge
     return kept
-
-
-def nothing(blocks: Iterable[Block]) -> None:
-    """The kernel of a pass that only packs."""
