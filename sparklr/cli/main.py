@@ -19,17 +19,29 @@ from sparklr.cli.console import JvmStderr, logging_to_stderr, say
 from sparklr.errors import InputError, interrupt_behind
 from sparklr.storage.location import redact
 
-COMMANDS = ("train", "score", "evaluate", "show", "export", "retrain", "history", "promote", "rollback")
+# The module that has each command.
+COMMANDS = {
+    "train": "training",
+    "score": "applying",
+    "evaluate": "applying",
+    "show": "show",
+    "export": "applying",
+    "retrain": "training",
+    "history": "store",
+    "promote": "store",
+    "rollback": "store",
+}
 
 
 class _Commands(click.Group):
-    """Each command is the ``command`` of the module with its name, which is imported only to run it."""
+    """Imports a command's module only when that command is run."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"sparklr.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+        module = COMMANDS.get(cmd_name)
+        return getattr(import_module(f"sparklr.cli.{module}"), f"{cmd_name}_command") if module else None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

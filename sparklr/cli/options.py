@@ -15,8 +15,8 @@ from sparklr.errors import InputError
 from sparklr.settings.base import Settings, choices_of, default_text, known_as, read_job, required
 from sparklr.storage.location import locate
 
-Chosen = TypeVar("Chosen", bound=Settings)
-# Every result starts with this key, by which an earlier one is told from someone else's file.
+SettingsT = TypeVar("SettingsT", bound=Settings)
+# Every result starts with this key, which distinguishes an earlier result from any other file.
 _OPENING = b'{\n "sparklr":'
 
 
@@ -39,20 +39,20 @@ class _Command(click.Command):
 
 def command_for(
     name: str,
-    kind: type[Chosen],
+    kind: type[SettingsT],
     *,
     spark: bool = False,
     job: bool = False,
     argument: str | None = None,
     needed: Sequence[str] = (),
-) -> Callable[[Callable[[Chosen], Reply]], click.Command]:
+) -> Callable[[Callable[[SettingsT], Reply]], click.Command]:
     """Make a command of a function from settings to a reply. Its docstring is the command's help.
 
     ``job`` lets the settings come from a TOML file, ``argument`` names a setting that may be given without
     its flag, and ``needed`` lists settings that only the command line cannot do without.
     """
 
-    def decorate(work: Callable[[Chosen], Reply]) -> click.Command:
+    def decorate(function: Callable[[SettingsT], Reply]) -> click.Command:
         def callback(first: str | None = None, master: str | None = None, **given: Any) -> int:
             as_json, result = given.pop("json"), given.pop("result")
             values = read_job(first) if job and first else {argument: first} if argument and first else {}
@@ -67,7 +67,7 @@ def command_for(
                 session(master)
             if result is not None:
                 _check_result(result)
-            return _deliver(work(settings), as_json, result)
+            return _print_reply(function(settings), as_json, result)
 
         params: list[click.Parameter] = [_option(key, field) for key, field in kind.model_fields.items()]
         if job or argument:
@@ -79,7 +79,7 @@ def command_for(
             params.append(click.Option(["--master"], metavar="URL", help=text))
         params.append(click.Option(["--json"], is_flag=True, help="Print one JSON object."))
         params.append(click.Option(["--result"], metavar="PATH", help="Write that JSON object to a file."))
-        return _Command(name, callback=callback, params=params, help=work.__doc__)
+        return _Command(name, callback=callback, params=params, help=function.__doc__)
 
     return decorate
 
@@ -104,7 +104,7 @@ def _check_result(path: str) -> None:
         raise InputError(f"{target} exists and is not an earlier result, so it will not be replaced.")
 
 
-def _deliver(reply: Reply, as_json: bool, result: str | None) -> int:
+def _print_reply(reply: Reply, as_json: bool, result: str | None) -> int:
     clear_progress()
     stamped = {"sparklr": __version__, **reply.record}
     record = json.dumps(to_jsonable_python(stamped), indent=1, allow_nan=False) if as_json or result else ""

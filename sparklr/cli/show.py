@@ -1,3 +1,5 @@
+"""The show command. It is kept apart from the others that read a model, as it starts faster without SciPy."""
+
 from sparklr.cli.options import Reply, command_for
 from sparklr.model.io import results
 from sparklr.report.text import summary
@@ -11,7 +13,7 @@ class _Settings(ModelChoice):
 
 
 @command_for("show", _Settings, argument="model")
-def command(settings: _Settings) -> Reply:
+def show_command(settings: _Settings) -> Reply:
     """Print a model's coefficients and how its fit went."""
     file = find_model(settings.model, settings.version, settings.as_of)
     result, coefficients = results(file.content, file.place)

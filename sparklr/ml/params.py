@@ -1,11 +1,12 @@
 """MLlib's params, with the checks that its JVM side would make, and the params that sparklr adds."""
 
 import math
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from pyspark.ml.classification import _LogisticRegressionParams
-from pyspark.ml.linalg import DenseMatrix, Matrix, Vector
+from pyspark.ml.linalg import DenseMatrix, Matrix
 from pyspark.ml.param import Param, Params, TypeConverters
 
 from sparklr.errors import InputError, listing
@@ -30,7 +31,7 @@ class SharedParams(_LogisticRegressionParams):
     """The 21 params of both the estimator and its model."""
 
     def _value(self, name: str) -> Any:
-        """None for a param that is unset, or that names no column or folder."""
+        """Return a param's value, or None if it is unset or an empty string."""
         value = self.getOrDefault(name) if self.isDefined(name) else None
         return None if isinstance(value, str) and not value else value
 
@@ -62,6 +63,14 @@ def _param(name: str, text: str, converter: Any = TypeConverters.toString) -> Pa
     return Param(Params._dummy(), name, text, typeConverter=converter)
 
 
+def _getter(name: str) -> Callable[..., Any]:
+    return lambda self: self.getOrDefault(name)
+
+
+def _setter(name: str) -> Callable[..., Any]:
+    return lambda self, value: self._set(**{name: value})
+
+
 class EstimatorParams(SharedParams):
     solver = _param("solver", "How the objective is minimised: auto, newton, lbfgs, gd or sgd.")
     initialModel = _param(
@@ -77,68 +86,26 @@ class EstimatorParams(SharedParams):
         super().__init__()
         self._setDefault(solver="auto", stdErrors="none")
 
-    def getSolver(self) -> str:
-        return self.getOrDefault(self.solver)
+    getSolver = _getter("solver")
+    getInitialModel = _getter("initialModel")
+    getCheckpointDir = _getter("checkpointDir")
+    getStdErrors = _getter("stdErrors")
 
-    def getInitialModel(self) -> Matrix:
-        return self.getOrDefault(self.initialModel)
-
-    def getCheckpointDir(self) -> str:
-        return self.getOrDefault(self.checkpointDir)
-
-    def getStdErrors(self) -> str:
-        return self.getOrDefault(self.stdErrors)
-
-    def setSolver(self, value: str) -> Self:
-        return self._set(solver=value)
-
-    def setInitialModel(self, value: Any) -> Self:
-        return self._set(initialModel=value)
-
-    def setCheckpointDir(self, value: str) -> Self:
-        return self._set(checkpointDir=value)
-
-    def setStdErrors(self, value: str) -> Self:
-        return self._set(stdErrors=value)
-
-    def setFamily(self, value: str) -> Self:
-        return self._set(family=value)
-
-    def setRegParam(self, value: float) -> Self:
-        return self._set(regParam=value)
-
-    def setElasticNetParam(self, value: float) -> Self:
-        return self._set(elasticNetParam=value)
-
-    def setMaxIter(self, value: int) -> Self:
-        return self._set(maxIter=value)
-
-    def setTol(self, value: float) -> Self:
-        return self._set(tol=value)
-
-    def setFitIntercept(self, value: bool) -> Self:
-        return self._set(fitIntercept=value)
-
-    def setStandardization(self, value: bool) -> Self:
-        return self._set(standardization=value)
-
-    def setWeightCol(self, value: str) -> Self:
-        return self._set(weightCol=value)
-
-    def setLowerBoundsOnCoefficients(self, value: Matrix) -> Self:
-        return self._set(lowerBoundsOnCoefficients=value)
-
-    def setUpperBoundsOnCoefficients(self, value: Matrix) -> Self:
-        return self._set(upperBoundsOnCoefficients=value)
-
-    def setLowerBoundsOnIntercepts(self, value: Vector) -> Self:
-        return self._set(lowerBoundsOnIntercepts=value)
-
-    def setUpperBoundsOnIntercepts(self, value: Vector) -> Self:
-        return self._set(upperBoundsOnIntercepts=value)
-
-    def setAggregationDepth(self, value: int) -> Self:
-        return self._set(aggregationDepth=value)
-
-    def setMaxBlockSizeInMB(self, value: float) -> Self:
-        return self._set(maxBlockSizeInMB=value)
+    setSolver = _setter("solver")
+    setInitialModel = _setter("initialModel")
+    setCheckpointDir = _setter("checkpointDir")
+    setStdErrors = _setter("stdErrors")
+    setFamily = _setter("family")
+    setRegParam = _setter("regParam")
+    setElasticNetParam = _setter("elasticNetParam")
+    setMaxIter = _setter("maxIter")
+    setTol = _setter("tol")
+    setFitIntercept = _setter("fitIntercept")
+    setStandardization = _setter("standardization")
+    setWeightCol = _setter("weightCol")
+    setLowerBoundsOnCoefficients = _setter("lowerBoundsOnCoefficients")
+    setUpperBoundsOnCoefficients = _setter("upperBoundsOnCoefficients")
+    setLowerBoundsOnIntercepts = _setter("lowerBoundsOnIntercepts")
+    setUpperBoundsOnIntercepts = _setter("upperBoundsOnIntercepts")
+    setAggregationDepth = _setter("aggregationDepth")
+    setMaxBlockSizeInMB = _setter("maxBlockSizeInMB")

@@ -34,10 +34,10 @@ class Writer(MLWriter):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         spark, folder = _session(self), os.fspath(path)
-        # All is serialised before anything is deleted.
+        # Everything is serialised before anything is deleted.
         metadata = json.dumps(self._metadata(spark))
         content = b"" if self._mllib_fit is None else encode(self._mllib_fit.with_table()).to_pybytes()
-        _claim(spark, folder, self.shouldOverwrite)
+        _create_folder(spark, folder, self.shouldOverwrite)
         if content:
             pieces = [bytearray(content[start : start + _PIECE]) for start in range(0, len(content), _PIECE)]
             spark.createDataFrame(list(enumerate(pieces)), _PIECES).coalesce(1).write.parquet(f"{folder}/data")
@@ -77,8 +77,8 @@ class Reader(MLReader):
             metadata = json.loads("".join(row[0] for row in spark.read.text(f"{folder}/metadata").collect()))
         except ValueError:
             raise InputError(f"The metadata in {redact(folder)} is damaged.") from None
-        if (found := metadata.get("class")) != (wanted := f"sparklr.ml.{self._class_name}"):
-            raise InputError(f"{redact(folder)} holds a {found}, not a {wanted}. Load it with its own class.")
+        if (saved := metadata.get("class")) != (wanted := f"sparklr.ml.{self._class_name}"):
+            raise InputError(f"{redact(folder)} holds a {saved}, not a {wanted}. Load it with its own class.")
         if metadata["format"] > FORMAT:
             raise InputError(
                 f"{redact(folder)} has format {metadata['format']}, from a newer sparklr. Upgrade sparklr to read it."
@@ -91,7 +91,7 @@ def _session(user: MLReader | MLWriter) -> SparkSession:
     return user._sparkSession or SparkSession.active()
 
 
-def _claim(spark: SparkSession, folder: str, overwrite: bool) -> None:
+def _create_folder(spark: SparkSession, folder: str, overwrite: bool) -> None:
     """Make an empty folder. Connect cannot reach the file system, but a partitioned write of no rows does this."""
     writer = spark.range(0).selectExpr("id", "'' as value").write.partitionBy("id")
     try:

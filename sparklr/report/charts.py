@@ -61,7 +61,7 @@ class Chart:
 
 
 def quality(sets: Mapping[str, Metrics]) -> list[Chart]:
-    """ROC, precision-recall and calibration, as far as each is defined."""
+    """Draw the ROC, precision-recall and calibration curves, where they are defined."""
     charts = []
     if rocs := {name: one.roc for name, one in sets.items() if one.roc}:
         lines = {name: (roc.false_positive_rate, roc.true_positive_rate) for name, roc in rocs.items()}
@@ -108,7 +108,7 @@ def _draw_rates(
 
 
 def fitting(result: FitResult) -> list[Chart]:
-    """The convergence curve and the tuning curve, where there are any."""
+    """Draw the convergence curve and the tuning curve, where there are any."""
 
     def draw_history(axes: Axes) -> None:
         iterations = [point.iteration for point in result.history]
@@ -138,7 +138,7 @@ def _draw_tuning(axes: Axes, tuning: Tuning) -> None:
 
 
 def boundary(plane: Plane, classes: Sequence[object], predict: PredictPlane) -> Chart:
-    """The training points, over the regions where each class is the likeliest."""
+    """Draw the training points, over the regions where each class is the likeliest."""
     colours = _class_colours(len(classes))
     x, y = np.meshgrid(_span(plane.x), _span(plane.y))
     proba = predict(x.ravel(), y.ravel()).T.reshape(len(classes), *x.shape)

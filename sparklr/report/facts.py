@@ -1,4 +1,4 @@
-"""What there is to say about a fit, as sentences and tables that the text and the page both lay out."""
+"""The sentences and tables that describe a fit. The text summary and the HTML page both lay them out."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ def description(result: FitResult) -> str:
     return f"{result.rows:,} rows{weights}, {outcome}, {method}"
 
 
-def solving(result: FitResult) -> str:
+def solver_note(result: FitResult) -> str:
     endings = {"converged": "converged", "epochs": "finished its epochs"}
     ending = endings.get(result.stop_reason, f"stopped on {result.stop_reason}")
     resumed = "" if result.resumed_from is None else f" Resumed from iteration {result.resumed_from:,}."
@@ -56,14 +56,14 @@ def solving(result: FitResult) -> str:
     )
 
 
-def alarm(result: FitResult) -> str | None:
+def convergence_warning(result: FitResult) -> str | None:
     if result.converged:
         return None
     return f"DID NOT CONVERGE ({result.stop_reason}): these coefficients are not the optimum."
 
 
 def cautions(result: FitResult) -> list[str]:
-    """What a reader must know before trusting the coefficients."""
+    """Return the warnings that a reader needs before trusting the coefficients."""
     ridge = f" of {result.ridge:.3g}" if result.ridge else ""
     leaks = [one.feature for one in result.single_features if max(one.auc, 1 - one.auc) >= _LEAK_AUC]
     named = {
@@ -108,13 +108,13 @@ def likelihood(result: FitResult) -> list[tuple[str, str]]:
     return [(name, decimal(value, places)) for name, value, places in values if value is not None]
 
 
-def measured(result: FitResult) -> dict[str, Metrics]:
-    """The sets of rows that were measured, by name. The last is the fairest judge."""
+def metric_sets(result: FitResult) -> dict[str, Metrics]:
+    """Return the metrics of the training rows and then of the holdout, by name, if they have rows."""
     sets = {"Training": result.train_metrics, "Holdout": result.holdout_metrics}
     return {name: metrics for name, metrics in sets.items() if metrics and metrics.rows}
 
 
-def headline(sets: Mapping[str, Metrics]) -> Section:
+def metrics_table(sets: Mapping[str, Metrics]) -> Section:
     every = list(sets.values())
     rows = [["Rows", *(count(one.rows) for one in every)]]
     if any(one.weight != one.rows for one in every):
@@ -154,8 +154,8 @@ def thresholds(metrics: Metrics) -> Section:
     return Section("Thresholds", note, ["Threshold", *columns.values()], rows)
 
 
-def mistakes(metrics: Metrics, most: int = 15) -> Section:
-    """The largest cells off the confusion matrix's diagonal."""
+def top_confusions(metrics: Metrics, most: int = 15) -> Section:
+    """List the largest cells off the confusion matrix's diagonal."""
     wrong = np.array(metrics.confusion)
     np.fill_diagonal(wrong, 0)
     cells = np.unravel_index(np.argsort(-wrong, axis=None, kind="stable")[:most], wrong.shape)

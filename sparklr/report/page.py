@@ -36,25 +36,25 @@ def render(
     predict_plane: charts.PredictPlane | None = None,
     sections: Sequence[Section] = (),
 ) -> str:
-    """The page, to be saved as UTF-8.
+    """Render the page, to be saved as UTF-8.
 
     ``predict_plane(x, y)`` gives (n, K) probabilities over ``result.plane``'s two columns, for the decision
     boundary. ``sections`` go near the top.
     """
-    sets = facts.measured(result)
-    judge_name, judge = list(sets.items())[-1] if sets else (None, None)
+    sets = facts.metric_sets(result)
+    main_name, main_metrics = list(sets.items())[-1] if sets else (None, None)
     shown, plane = terms.largest(coefficients, _MOST_TERMS), result.plane
     return _template().render(
         result=result,
         facts=facts,
         sections=sections,
         sets=sets,
-        judge=judge,
-        judge_name=judge_name,
-        confusion=_confusion(judge) if judge else None,
+        main_metrics=main_metrics,
+        main_name=main_name,
+        confusion=_confusion(main_metrics) if main_metrics else None,
         terms=_with_bars(shown),
         has_errors=terms.has_errors(coefficients),
-        selection=terms.selection_note(coefficients, len(shown)) if len(shown) < len(coefficients) else None,
+        selection=terms.selection_note(coefficients, len(shown)),
         baseline=facts.baseline_note(result, len(pc.unique(coefficients["class"]))),
         features=sorted(result.single_features, key=lambda one: -abs(one.auc - 0.5))[:_MOST_FEATURES],
         quality=charts.quality(sets),
@@ -64,7 +64,7 @@ def render(
 
 
 def _with_bars(coefficients: pa.Table) -> list[dict[str, Any]]:
-    """Each row, with where its estimate and interval fall, in percent, on an axis with zero at 50."""
+    """Add to each row the positions of its estimate and interval, in percent, on an axis with zero at 50."""
     rows = coefficients.to_pylist()
     # Estimates set the axis and intervals are cut at its ends, so one vague term cannot flatten the rest.
     reach = 1.4 * max((abs((row["estimate"] or 0) * row["scale"]) for row in rows), default=0) or 1.0

@@ -10,7 +10,7 @@ from sparklr.terms.base import INTERCEPT
 
 
 def largest(coefficients: pa.Table, most: int) -> pa.Table:
-    """The terms that move the margin most per standard deviation of their own, largest first.
+    """Return the terms that move the margin most per standard deviation of their own, largest first.
 
     An intercept has no deviation. The intercepts lead the list, unless they would crowd it.
     """
@@ -31,7 +31,9 @@ def has_errors(coefficients: pa.Table) -> bool:
     return bool(coefficients["std_error"].null_count < len(coefficients))
 
 
-def selection_note(coefficients: pa.Table, shown: int) -> str:
+def selection_note(coefficients: pa.Table, shown: int) -> str | None:
+    if shown >= len(coefficients):
+        return None
     zeros = len(coefficients) - len(pc.indices_nonzero(coefficients["estimate"]))
     note = f"The {shown:,} largest of {len(coefficients):,}, by |estimate| times the term's standard deviation."
     return f"{note} Exactly zero: {zeros:,}." if zeros else note

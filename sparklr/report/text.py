@@ -20,15 +20,15 @@ _WIDEST_CONFUSION = 12
 
 def summary(result: FitResult, coefficients: pa.Table, most: int | None = 40) -> str:
     """Describe a fit. With over ``most`` coefficients, only that many of the largest are listed."""
-    sets, notes = facts.measured(result), facts.data_notes(result)
+    sets, notes = facts.metric_sets(result), facts.data_notes(result)
     return _joined(
-        [f"Logistic regression: {facts.description(result)}", facts.alarm(result)],
+        [f"Logistic regression: {facts.description(result)}", facts.convergence_warning(result)],
         _coefficient_lines(result, coefficients, most),
         facts.cautions(result),
         _aligned([[f"{name}:", value] for name, value in facts.likelihood(result)]),
-        _section(facts.headline(sets)) if sets else [],
+        _section(facts.metrics_table(sets)) if sets else [],
         _section(notes) if notes.rows else [],
-        [_tuning(result), facts.solving(result), facts.alarm(result)],
+        [_tuning(result), facts.solver_note(result), facts.convergence_warning(result)],
     )
 
 
@@ -36,9 +36,9 @@ def metrics_text(metrics: Metrics) -> str:
     """Describe one evaluation."""
     few = len(metrics.per_class) <= _WIDEST_CONFUSION
     sections = (
-        facts.headline({"": metrics}),
+        facts.metrics_table({"": metrics}),
         facts.per_class(metrics),
-        _confusion(metrics) if few else facts.mistakes(metrics),
+        _confusion(metrics) if few else facts.top_confusions(metrics),
         facts.thresholds(metrics),
     )
     return _joined(*(_section(section) for section in sections if section.rows))
@@ -57,7 +57,7 @@ def _coefficient_lines(result: FitResult, coefficients: pa.Table, most: int | No
     rows = [[*(row[name] for name in names), *_statistics(row, errors)] for row in shown.to_pylist()]
     return [
         "Coefficients:",
-        terms.selection_note(coefficients, len(shown)) if len(shown) < len(coefficients) else None,
+        terms.selection_note(coefficients, len(shown)),
         facts.baseline_note(result, len(pc.unique(coefficients["class"]))),
         *_aligned([header, *rows], left=len(names)),
         *(["---", _STARS_KEY] if errors else []),

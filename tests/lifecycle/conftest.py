@@ -4,8 +4,9 @@ from tests.lifecycle.runs import Site
 
 
 @pytest.fixture
-def site(spark, tmp_path):
-    return Site(tmp_path)
+def site(request, tmp_path):
+    """Its runs go through Spark if the test uses Spark, and otherwise take a pandas table."""
+    return Site(tmp_path, on_spark="spark" in request.fixturenames)
 
 
 @pytest.fixture

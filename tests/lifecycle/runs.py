@@ -27,8 +27,9 @@ def events(days=60, per_day=50, seed=0):
 class Site:
     """A table that changes between runs, and its store."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, on_spark=True):
         self.data, self.store = folder / "events.parquet", folder / "store"
+        self.on_spark = on_spark
 
     def holds(self, table):
         table.to_parquet(self.data, index=False, coerce_timestamps="us", row_group_size=max(len(table) // 4, 1))
@@ -36,7 +37,8 @@ class Site:
 
     def run(self, run_id, **values):
         values = JOB | {"data": self.data, "store": self.store, "run_id": run_id} | values
-        return retrain(str(self.data), RetrainSettings.of(values))
+        data = str(self.data) if self.on_spark else pd.read_parquet(self.data)
+        return retrain(data, RetrainSettings.of(values))
 
     def arguments(self, run_id, *more):
         job = ["--features", "x,z,city", "--label", "y", "--time", "t", "--holdout", "10d"]

@@ -66,7 +66,7 @@ def test_retraining_on_a_dataframe_with_segments(spark, tmp_path):
         retrain("misspelt", 10, allow="segments")
 
 
-def test_a_store_with_a_model_and_a_profile_of_format_1_keeps_working(site):
+def test_a_store_with_a_model_and_a_profile_of_format_1_keeps_working(site, spark):
     shutil.copytree(Path(__file__).parents[1] / "fixtures" / "retrained-v1", site.store)
     table = site.holds(events())
     repeated = site.run("1", as_of=day(50), data=None)

@@ -89,7 +89,7 @@ def test_a_retry_keeps_the_first_attempts_as_of_though_the_table_has_grown(site,
     assert outcome.findings.training.rows + outcome.findings.challenger_metrics.rows == len(first)
 
 
-def test_a_finished_id_repeats_its_decision_without_the_data_even_after_a_rollback(site, s3):
+def test_a_finished_id_repeats_its_decision_without_the_data_even_after_a_rollback(site, spark, s3):
     site.holds(events())
     site.store, run_id = f"{s3.uri}/late", "../scheduled__2013-11-01T00:00:00+00:00"
     site.run("1", as_of=day(50))

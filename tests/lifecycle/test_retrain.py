@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -10,6 +13,7 @@ from sparklr.data.spec import Span, Split
 from sparklr.errors import InputError
 from sparklr.lifecycle.store import Store
 from sparklr.workflows import retrain as workflow
+from sparklr.workflows import validation
 from sparklr.workflows.models import open_model
 from tests.lifecycle.runs import BY_ID, day, events, failed
 
@@ -33,7 +37,7 @@ def assert_judged_on(site, outcome, rows, label="y", weight=None):
         assert scores.log_loss == pytest.approx(log_loss(truth, model.predict_proba(rows), sample_weight=weight))
 
 
-def test_a_growing_table_promotes_and_a_rerun_on_the_same_rows_does_too(site):
+def test_a_growing_table_promotes_and_a_rerun_on_the_same_rows_does_too(site, spark):
     table = site.holds(events())
     assert site.run("1", as_of=day(40)).version.promoted
     second = site.run("2", as_of=day(60))
@@ -58,7 +62,10 @@ SPLITS = {
 
 
 @pytest.mark.parametrize("case", SPLITS)
-def test_models_are_compared_only_on_rows_that_neither_trained_on(site, case):
+def test_models_are_compared_only_on_rows_that_neither_trained_on(site, request, case):
+    if case in ("other key", "other time"):
+        request.getfixturevalue("spark")
+        site.on_spark = True
     first, second, fair = SPLITS[case]
     table = events()
     table = site.holds(table.assign(twin=("k" + table.key.astype(str)).where(table.key % 7 > 0)))
@@ -188,6 +195,7 @@ def test_rows_that_arrive_in_a_new_order_each_time_are_split_alike(site, spark):
 def test_a_warm_start_takes_fewer_passes_to_the_same_optimum(site, request, path, per_day):
     if path == "distributed":
         request.getfixturevalue("distributed")
+        site.on_spark = True
     table = events(days=115, per_day=per_day)
     site.holds(table.assign(shop=(table.key * 7919 % 40).astype(str)))
     job = {"features": ["x", "z", "city", "shop"], "reg": 1e-4}
@@ -199,3 +207,24 @@ def test_a_warm_start_takes_fewer_passes_to_the_same_optimum(site, request, path
     assert warm.objective == pytest.approx(cold.objective, rel=1e-11)
     coef = [open_model(site.store, 2)[0].scorer.coef, open_model(site.store.with_name("cold"))[0].scorer.coef]
     np.testing.assert_allclose(*coef, atol=1e-4)
+
+
+def test_rows_of_trials_are_counted_as_the_table_has_them_and_scored_once(site, monkeypatch):
+    table = events()
+    table = site.holds(table.assign(n=5, y=np.random.default_rng(0).binomial(5, 0.2 + 0.6 * table.y)))
+    site.run("1", as_of=day(50), trials="n")
+    monkeypatch.setattr(validation, "measure", lambda *_: pytest.fail("The holdout was scored a second time."))
+    findings = site.run("2", as_of=day(60), trials="n").findings
+    assert findings.champion_metrics.rows == findings.challenger_metrics.rows == (table.t >= day(50)).sum()
+
+
+def test_a_pandas_table_is_retrained_without_spark(site):
+    site.holds(events())
+    code = (
+        "import sys, pandas, sparklr; table = pandas.read_parquet(sys.argv[1]);"
+        "job = dict(label='y', time='t', holdout='10d', store=sys.argv[2]);"
+        "sparklr.retrain(table, run_id='1', features=['x', 'z', 'w'], **job);"
+        "assert sparklr.retrain(table, run_id='2', features=['x', 'z', 'city'], **job).current == 2;"
+        "assert 'pyspark' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, site.data, site.store], check=True)

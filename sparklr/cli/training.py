@@ -1,14 +1,29 @@
-from sparklr.cli.options import Reply, command_for
-from sparklr.cli.service import service_text
-from sparklr.report.text import sections_text
-from sparklr.settings.retraining import RetrainSettings
-from sparklr.workflows.retrain_report import sections
+"""The commands that fit a model: train and retrain."""
 
-REJECTED = 4
+from sparklr.cli.options import Reply, command_for
+from sparklr.cli.store import service_text
+from sparklr.report.text import sections_text, summary
+from sparklr.settings.retraining import RetrainSettings
+from sparklr.settings.training import TrainSettings
+
+NOT_CONVERGED, REJECTED = 3, 4  # exit codes
+
+
+@command_for("train", TrainSettings, spark=True, job=True, needed=("data", "model"))
+def train_command(settings: TrainSettings) -> Reply:
+    """Fit a model, and save it with its report.
+
+    Flags override the job file. After a kill, the same command resumes from its last checkpoint.
+    """
+    from sparklr.workflows.train import train
+
+    fitted = train(settings.data, settings)
+    result = fitted.result
+    return Reply(summary(result, fitted.coefficients), vars(result), 0 if result.converged else NOT_CONVERGED)
 
 
 @command_for("retrain", RetrainSettings, spark=True, job=True, needed=("data",))
-def command(settings: RetrainSettings) -> Reply:
+def retrain_command(settings: RetrainSettings) -> Reply:
     """Train a challenger, judge it, and promote it or not.
 
     It goes into service unless it is worse than the current model, or the data has broken since that one was
@@ -16,6 +31,7 @@ def command(settings: RetrainSettings) -> Reply:
     short, or repeats its decision.
     """
     from sparklr.workflows.retrain import retrain
+    from sparklr.workflows.retrain_report import sections
 
     outcome = retrain(settings.data, settings)
     result = outcome.result(settings.store)
