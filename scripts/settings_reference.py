@@ -1,11 +1,10 @@
 """Write docs/settings.md from the settings' own definitions."""
 
-from importlib import import_module
 from pathlib import Path
 
 import click
 
-from sparklr.cli.main import COMMANDS
+from sparklr.cli.main import COMMANDS, load_command
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "settings.md"
 INTRODUCTION = """# Settings
@@ -33,7 +32,7 @@ version, under `sparklr`.
 def page() -> str:
     lines, described = [INTRODUCTION], {}
     for name in COMMANDS:
-        command = import_module(f"sparklr.cli.{name}").command
+        command = load_command(name)
         lines += [f"## sparklr {name}", "", (command.help or "").split("\n")[0], ""]
         rows, shared = [], {}
         for option in (param for param in command.params if isinstance(param, click.Option)):

@@ -33,6 +33,10 @@ COMMANDS = {
 }
 
 
+def load_command(name: str) -> click.Command:
+    return getattr(import_module(f"sparklr.cli.{COMMANDS[name]}"), f"{name}_command")
+
+
 class _Commands(click.Group):
     """Imports a command's module only when that command is run."""
 
@@ -40,8 +44,7 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = COMMANDS.get(cmd_name)
-        return getattr(import_module(f"sparklr.cli.{module}"), f"{cmd_name}_command") if module else None
+        return load_command(cmd_name) if cmd_name in COMMANDS else None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
