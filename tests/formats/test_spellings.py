@@ -1,4 +1,4 @@
-"""Numbers and dates as people write them. These tests survey, type and convert cells as tasks do, with no JVM."""
+"""Numbers and dates as people write them. These tests count, type and convert cells as tasks do, with no JVM."""
 
 import datetime as dt
 import json
@@ -8,11 +8,10 @@ import pyarrow as pa
 import pytest
 
 from sparklr.errors import InputError
-from sparklr.spark.formats.lines import LineSplitter
 from sparklr.spark.formats.options import Expected, ReadOptions
-from sparklr.spark.formats.spelling import Spelling
+from sparklr.spark.formats.splitting import CsvSplitter
 from sparklr.spark.formats.times import UTC
-from sparklr.spark.formats.types import Typing, all_nulls
+from sparklr.spark.formats.types import Conventions, TypeInference, all_nulls
 
 ARROW = {"long": pa.int64(), "double": pa.float64(), "date": pa.date32(), "timestamp": UTC, "string": pa.string()}
 
@@ -20,13 +19,13 @@ ARROW = {"long": pa.int64(), "double": pa.float64(), "date": pa.date32(), "times
 def read(*columns, delimiter=";", remembered=None, unused=False, **options):
     """Return the values of the first column, and what a model would remember. Rows come in two partitions."""
     lines = pa.array([delimiter.join(f'"{cell}"' for cell in row) for row in zip(*columns, strict=True)])
-    splitter, batch = LineSplitter(len(columns), delimiter, None), pa.record_batch([lines], ["value"])
-    first, second = (splitter.statistics(all_nulls(None), {}, [part[:2], part[2:]]) for part in (batch[:1], batch[1:]))
+    splitter, batch = CsvSplitter(len(columns), "data.csv", delimiter), pa.record_batch([lines], ["value"])
+    first, second = (splitter.statistics(all_nulls(None), [part[:2], part[2:]]) for part in (batch[:1], batch[1:]))
     expected = Expected(remembered or {}, (), (), lambda name: unused, remembered is not None)
-    spelling = Spelling(first.merge(second).tallies, ReadOptions(**options), expected.remembered, delimiter)
-    typing = Typing("data.csv", spelling, expected)
+    conventions = Conventions(first.merge(second).columns, ReadOptions(**options), expected.remembered, delimiter)
+    typing = TypeInference("data.csv", conventions, expected)
     typed = [typing.column(position, f"x{position}") for position in range(len(columns))]
-    values = splitter.typed(lines, pa.schema({"x0": ARROW[typed[0].type]}), {"x0": typed[0].reading})
+    values = splitter.typed(lines, pa.schema({"x0": ARROW[typed[0].type]}), {"x0": typed[0].conversion})
     return values["x0"].to_pylist(), json.loads(json.dumps(typing.remembered(typed)))
 
 

@@ -129,6 +129,12 @@ def test_rows_after_the_first_json_array_are_read(files, read, tmp_path):
     assert rows(read(tmp_path)) == [(1,), (2,), (3,)]
 
 
+def test_json_that_is_not_utf8_beyond_its_head_is_refused(read, tmp_path):
+    (path := tmp_path / "a.json").write_bytes(b'{"k": "Oslo"}\n' * 400 + '{"k": "Zürich"}\n'.encode("latin-1"))
+    with pytest.raises(InputError, match="UTF-8"):
+        read(path)
+
+
 def test_json_arrays_of_many_lines(read, tmp_path):
     text = '[\n{"x": "a\\"][b}{"},\n{"x": "c"}\n]\n'
     (path := tmp_path / "a.json").write_text(text)

@@ -1,4 +1,4 @@
-"""What the cells of a text column spell, and their values. Every cell is judged and converted here, in tasks."""
+"""Classifying the cells of a text column by their spelling, and converting them to values. This runs in tasks."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -36,13 +36,12 @@ class Kind(IntEnum):
     FORMATTED = auto()  # 12%, $5
     CODE = auto()  # two capitals, among which NA is one more
     TOTAL = auto()
-    UNDECODED = auto()  # Spark puts U+FFFD for bytes that are not UTF-8
-    QUOTE_END = auto()  # may be the tail of a quoted cell that began on an earlier line
-    SWALLOWED = auto()  # the rows after a quote that was never closed
     TEXT = auto()
 
 
-_GLANCE = 64  # cells, which are usually enough to show that a column holds decimals
+# A quoted line break is part of its cell, and is not trimmed.
+BLANKS = bytes(range(33)).decode().replace("\n", "").replace("\r", "") + "\xa0\ufeff"
+_SAMPLE = 64  # cells, which are usually enough to show that a column holds decimals
 _SIGN, _POWER, _LEAD = "[-+−]?", r"(?:[eE][+-]?\d+)", r"[1-9]\d{0,2}"
 _SPACE = r"[ '’\x{a0}\x{2009}\x{202f}]"
 _LAKHS = r"[1-9]\d?(?:,\d\d){1,6},\d{3}"
@@ -68,13 +67,11 @@ _PATTERNS = {
     Kind.FORMATTED: rf"[-+(−]?[$€£¥]?{_SPACE}?-?(?:\d{{1,3}}(?:(?:[,.]|{_SPACE})\d{{3}})+|\d+)(?:[.,]\d+)?{_SPACE}?"
     r"[-%$€£]?\)?",
     Kind.TOTAL: "(?i:(?:grand )?totals?:?)",
-    Kind.UNDECODED: r"(?s:.*\x{fffd}.*)",
-    Kind.QUOTE_END: r'[^"]*(?:""[^"]*)*"',
 }
 
 
 @dataclass
-class Tally:
+class CellCounts:
     """The cells of one column, counted by kind."""
 
     counts: Counter[Kind] = field(default_factory=Counter)
@@ -95,11 +92,10 @@ class Tally:
     def example(self, kinds: Collection[Kind]) -> str:
         return next(text for kind, text in self.examples.items() if kind in kinds)
 
-    def add(self, cells: pa.Array, nulls: Sequence[str], extra: Mapping[Kind, str]) -> None:
-        """Count more cells. `extra` has the patterns of kinds that depend on the file."""
-        if not self.counts and len(cells) > _GLANCE:
-            self.add(cells[:_GLANCE], nulls, extra)
-            cells = cells[_GLANCE:]
+    def add(self, cells: pa.Array, nulls: Sequence[str]) -> None:
+        if not self.counts and len(cells) > _SAMPLE:
+            self.add(cells[:_SAMPLE], nulls)
+            cells = cells[_SAMPLE:]
         if true_count(missing := _among(cells, nulls)):
             self.gaps.update(cells.filter(missing).unique().to_pylist())
             cells = cells.filter(pc.invert(missing))
@@ -108,16 +104,16 @@ class Tally:
             with suppress(pa.ArrowInvalid):
                 self.counts[Kind.POINT] += len(cells.cast(pa.float64()))
                 return
-        for kind, found in _by_kind(pc.value_counts(cells), {**extra, **_PATTERNS}):
-            if len(found):
-                values, counts = found.flatten()
+        for kind, counted in _by_kind(pc.value_counts(cells)):
+            if len(counted):
+                values, counts = counted.flatten()
                 self._note(kind, pc.sum(counts).as_py(), values[0].as_py()[:100], len(values) > 1)
                 if kind is Kind.HUGE:
                     self.longest = max(self.longest, pc.max(pc.utf8_length(values)).as_py())
                 if Kind.DATE <= kind <= Kind.EITHER_FIRST:
                     self.has_clock |= true_count(pc.match_substring(values, ":")) > 0
 
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: "CellCounts") -> None:
         self.gaps |= other.gaps
         self.has_clock |= other.has_clock
         self.longest = max(self.longest, other.longest)
@@ -130,14 +126,14 @@ class Tally:
             self.varied.add(kind)
 
 
-def _by_kind(counted: pa.StructArray, patterns: Mapping[Kind, str]) -> Iterator[tuple[Kind, pa.StructArray]]:
+def _by_kind(counted: pa.StructArray) -> Iterator[tuple[Kind, pa.StructArray]]:
     """Split distinct values and their counts into kinds."""
-    for kind, pattern in patterns.items():
+    for kind, pattern in _PATTERNS.items():
         if not len(counted):
             return
-        if true_count(hits := _matches(counted.field("values"), pattern)):
-            found, counted = counted.filter(hits), counted.filter(pc.invert(hits))
-            yield from _by_order(found) if kind is Kind.DATE else [(kind, found)]
+        if true_count(hits := matches(counted.field("values"), pattern)):
+            matched, counted = counted.filter(hits), counted.filter(pc.invert(hits))
+            yield from _by_order(matched) if kind is Kind.DATE else [(kind, matched)]
     yield Kind.TEXT, counted
 
 
@@ -145,7 +141,7 @@ def _by_order(counted: pa.StructArray) -> Iterator[tuple[Kind, pa.StructArray]]:
     """Split cells that are spelled like dates by the orders of day and month in which they are real dates."""
     values = counted.field("values")
     day_first = parse_times(values, day_first=True)
-    month_first = parse_times(values, day_first=False) if true_count(_matches(values, YEAR_LAST)) else day_first
+    month_first = parse_times(values, day_first=False) if true_count(matches(values, YEAR_LAST)) else day_first
     yield Kind.DATE, counted.filter(pc.equal(day_first, month_first))
     yield Kind.EITHER_FIRST, counted.filter(pc.not_equal(day_first, month_first))
     yield Kind.DAY_FIRST, counted.filter(pc.and_(day_first.is_valid(), month_first.is_null()))
@@ -154,8 +150,8 @@ def _by_order(counted: pa.StructArray) -> Iterator[tuple[Kind, pa.StructArray]]:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """How the cells of one column become values, once its tally has shown that they all can."""
+class Conversion:
+    """How the cells of one column become values, once their counts have shown that they all can."""
 
     position: int
     nulls: Sequence[str]
@@ -163,7 +159,7 @@ class Reading:
     day_first: bool | None = None
     padded: Mapping[str, str] = field(default_factory=dict)  # the model's level for a cell, if trimming changed it
 
-    def typed(self, cells: pa.Array, type_: pa.DataType) -> pa.Array:
+    def apply(self, cells: pa.Array, type_: pa.DataType) -> pa.Array:
         if true_count(missing := _among(cells, self.nulls)):
             cells = pc.if_else(missing, None, cells)
         if self.padded:
@@ -179,7 +175,7 @@ class Reading:
             return pc.replace_substring_regex(pc.replace_substring(cells, "−", "-"), rf"^\+|,|{_SPACE}", "").cast(type_)
 
 
-def _matches(cells: pa.Array, pattern: str) -> pa.Array:
+def matches(cells: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$")
 
 

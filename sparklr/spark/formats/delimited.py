@@ -1,34 +1,34 @@
-"""CSV and TSV. A file is parsed once to check and type every cell, and once more to use it."""
+"""CSV and TSV. Spark reads the lines, and tasks parse them: once to check and type every cell, and again to use it."""
 
 import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, groupby, islice
 from typing import Any
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from sparklr.errors import InputError, listing
 from sparklr.export.sql_text import quoted, string
 from sparklr.spark.formats.cells import Kind
-from sparklr.spark.formats.dialect import Dialect, find_dialect, ragged
-from sparklr.spark.formats.lines import BLANKS, DELIMITERS, FieldSplitter, LineSplitter, Survey
+from sparklr.spark.formats.dialect import Dialect, find_dialect
 from sparklr.spark.formats.opened import Table
 from sparklr.spark.formats.options import Expected, ReadOptions
 from sparklr.spark.formats.plain import PlainCsv
-from sparklr.spark.formats.source import Source, not_utf8
-from sparklr.spark.formats.spelling import Spelling
-from sparklr.spark.formats.types import Typing, all_nulls
+from sparklr.spark.formats.source import Source
+from sparklr.spark.formats.splitting import CsvSplitter, TextStatistics
+from sparklr.spark.formats.types import Conventions, TypeInference, all_nulls
 from sparklr.spark.session import setting
 from sparklr.tables.base import ROW_LABELS
 
 logger = logging.getLogger(__name__)
 
-_MALFORMED = "_sparklr_malformed"
+_BATCH_ROWS = 2048
 
 
 def read_csv(source: Source, options: ReadOptions, expected: Expected) -> Table:
@@ -38,16 +38,13 @@ def read_csv(source: Source, options: ReadOptions, expected: Expected) -> Table:
     nulls = all_nulls(given_nulls)
     head = _first_head(source)
     dialect = find_dialect(source.name, head, options, nulls, expected)
-    _check_other_files(source, dialect)
-    text, found = _survey_lines(source, dialect, head, nulls) or _survey_fields(source, dialect, nulls)
-    if "\ufffd" not in head and (undecoded := found.example(Kind.UNDECODED)):
-        raise not_utf8(source.name, undecoded)
+    text, statistics = _read_records(source, dialect, head, nulls)
 
-    last = found.tallies[-1]
+    first, last = statistics.columns[0], statistics.columns[-1]
     names = _names(source, dialect, options, expected, last_is_empty=not last.kinds and last.gaps <= {""})
     _check_distinct(source, names)
-    spelling = Spelling(found.tallies, options, expected.remembered, dialect.delimiter)
-    typing = Typing(source.name, spelling, expected, given_nulls)
+    conventions = Conventions(statistics.columns, options, expected.remembered, dialect.delimiter)
+    typing = TypeInference(source.name, conventions, expected, given_nulls)
     # As in Spark, a folder's value takes the place of a column of the same name.
     partitions = {name.lower() for name in text.lines.columns[1:]}
     columns = [typing.column(position, name) for position, name in enumerate(names) if name.lower() not in partitions]
@@ -59,18 +56,18 @@ def read_csv(source: Source, options: ReadOptions, expected: Expected) -> Table:
     }
     logger.info("%s is CSV: %s.", source.name, _describe(dialect, remembered))
 
-    text = replace(text, readings={column.name: column.reading for column in columns})
+    text = replace(text, readings={column.name: column.conversion for column in columns})
     # pandas and R leave the header blank above their row labels, and nowhere before them.
     n_labels = next((n for n, name in enumerate(names) if name != f"_c{n}"), 0) if dialect.header else 0
     fields = [column.field({ROW_LABELS: True} if column.name in names[:n_labels] else None) for column in columns]
     frame = text.frame(fields)
-    if found.tallies[0].counts[Kind.TOTAL] == 1 and not expected.scoring:
-        _check_not_totals(source, frame, found.tallies[0].example([Kind.TOTAL]))
+    if first.counts[Kind.TOTAL] == 1 and not expected.scoring:
+        _check_not_totals(source, frame, first.example([Kind.TOTAL]))
     return Table(frame, "csv", remembered, text)
 
 
 def _check_not_totals(source: Source, frame: DataFrame, word: str) -> None:
-    """The first column may be unused or a category, but a row that sums the others is still no observation."""
+    """Refuse a row that sums the others. It is no observation, even if the first column is unused or a category."""
     is_total = f"{quoted(frame.columns[0])} = {string(word)}"
     numbers = [f"double({quoted(name)})" for name, type_ in frame.dtypes if type_ in ("bigint", "double")]
     sums = [f"abs(try_divide(sum(if({is_total}, {n}, 0)), sum({n})) - 0.5) < 1e-4" for n in numbers]
@@ -79,7 +76,7 @@ def _check_not_totals(source: Source, frame: DataFrame, word: str) -> None:
 
 
 def _first_head(source: Source) -> str:
-    """The head of the first file with rows under its first line. Spark writes parts that have none."""
+    """Return the head of the first file with rows under its first line. Spark writes parts that have none."""
     best = ""
     for file in source.files:
         head = source.head_text(file)
@@ -89,84 +86,74 @@ def _first_head(source: Source) -> str:
     return best
 
 
-def _check_other_files(source: Source, dialect: Dialect) -> None:
+def _check_headers(source: Source, dialect: Dialect) -> int:
+    """Check that every file starts with the same titles and header, and return the total number of such rows."""
     if len(source.files) == 1 or not dialect.preamble:
-        return
+        return len(dialect.preamble)
     with ThreadPoolExecutor(8) as pool:
-        tops = pool.map(
-            lambda file: tuple(islice(dialect.rows(source.head_text(file)), len(dialect.preamble))),
-            source.files,
-        )
-        for file, top in zip(source.files, tops, strict=True):
-            if top and top != dialect.preamble:
-                ours, theirs = next(
-                    pair for pair in zip(dialect.preamble, (*top, ()), strict=False) if pair[0] != pair[1]
-                )
-                raise InputError(
-                    f"The files of {source.name} have different headers: {file.name} has "
-                    f"{listing(theirs, 30)} where another has {listing(ours, 30)}. "
-                    "Make them alike, or pick some with a glob."
-                )
+        heads = pool.map(source.head_text, source.files)
+        tops = [tuple(islice(dialect.rows(head), len(dialect.preamble))) for head in heads]
+    for file, top in zip(source.files, tops, strict=True):
+        if top and top != dialect.preamble:
+            ours, theirs = next(pair for pair in zip(dialect.preamble, (*top, ()), strict=False) if pair[0] != pair[1])
+            raise InputError(
+                f"The files of {source.name} have different headers: {file.name} has "
+                f"{listing(theirs, 30)} where another has {listing(ours, 30)}. "
+                "Make them alike, or pick some with a glob."
+            )
+    return sum(map(len, tops))
 
 
-def _survey_lines(source: Source, dialect: Dialect, head: str, nulls: Sequence[str]) -> tuple[PlainCsv, Survey] | None:
-    """Survey a plain file, whose lines the tasks split. Return None for any other."""
-    if dialect.titles or dialect.multiline or dialect.escape != '"' or dialect.delimiter not in DELIMITERS:
-        return None
-    header = head.lstrip("\n").partition("\n")[0] if dialect.header else None
-    if header is not None and list(dialect.rows(header)) != [dialect.header]:
-        return None
-    if "/value=" in source.first_file.path.lower():  # Spark gives the lines themselves that name
-        return None
-    text = PlainCsv(source.spark.read.text(source.pattern), LineSplitter(dialect.width, dialect.delimiter, header))
-    found = text.survey(nulls)
-    # Tasks know the header by its text, so it must occur once in each file and nowhere else.
-    return (text, found) if found.plain and found.n_preamble == (len(source.files) if header else 0) else None
-
-
-def _survey_fields(source: Source, dialect: Dialect, nulls: Sequence[str]) -> tuple[PlainCsv, Survey]:
-    """Survey any file, as Spark's parser splits it."""
-    fields = [*(f"_sparklr_{position}" for position in range(dialect.width)), _MALFORMED]
-    frame = source.spark.read.csv(
-        source.pattern,
-        schema=", ".join(f"{name} string" for name in fields),
-        sep=dialect.delimiter,
-        escape=dialect.escape,
-        header=bool(dialect.preamble),
-        multiLine=dialect.multiline,
-        ignoreLeadingWhiteSpace=True,
-        ignoreTrailingWhiteSpace=True,
-        mode="PERMISSIVE",
-        columnNameOfCorruptRecord=_MALFORMED,
-        maxColumns=max(20_480, 2 * dialect.width),
-    )
-    rows = frame.selectExpr(f"struct({', '.join(fields)}) as _sparklr_row", *map(quoted, frame.columns[len(fields) :]))
-    # Spark's own `header` drops the first line. Those after it can only be known by their contents.
-    above = ["".join(cell.strip(BLANKS) for cell in row[: dialect.width]) for row in dialect.preamble]
-    preamble = above[1:]
-    # Joining files repeats the first line too. A header such as 0,1 may also be a row of data.
-    repeats = [line for line in above[:1] if any(map(str.isalpha, line))]
-    text = PlainCsv(rows, FieldSplitter(dialect.width, (*repeats, *preamble)))
-    found = text.survey(nulls, {Kind.SWALLOWED: _swallowed_rows(dialect)} if dialect.multiline else {})
-    if not dialect.multiline and (found.ragged or found.example(Kind.QUOTE_END)):
-        # Perhaps a quoted line break. Allowing those from the start would stop Spark splitting files.
-        return _survey_fields(source, replace(dialect, multiline=True), nulls)
-    if found.ragged:
-        raise ragged(source.name, found.ragged, dialect.width)
-    if found.n_preamble > len(source.files) * len(preamble):
+def _read_records(source: Source, dialect: Dialect, head: str, nulls: Sequence[str]) -> tuple[PlainCsv, TextStatistics]:
+    """Return the records of all files, checked, and the counts of their cells."""
+    n_preamble = _check_headers(source, dialect)
+    lines = source.spark.read.schema("_sparklr_line string").text(source.pattern)
+    splitter = CsvSplitter(dialect.width, source.name, dialect.delimiter, dialect.escape)
+    preamble = tuple(islice(splitter.records(head.split("\n")), len(dialect.preamble)))
+    # Usually each line is a record and the header is known by its text, so Spark may cut a file between any lines.
+    if not dialect.multiline:
+        text = PlainCsv(lines, replace(splitter, preamble=preamble))
+        statistics = text.statistics(nulls)
+        if statistics.error is None and statistics.n_preamble == n_preamble:
+            return text, statistics
+    # A header such as 0,1 may also be a row of data. One with words is a repeat, from joining files.
+    repeats = tuple(record for record in preamble if any(map(str.isalpha, record)))
+    text = PlainCsv(_records_in_order(lines, splitter, len(preamble)), replace(splitter, preamble=repeats))
+    statistics = text.statistics(nulls)
+    if statistics.error:
+        raise statistics.error
+    if statistics.n_preamble:
         raise InputError(f"{source.name} repeats its title or header among its rows. Remove the repeats.")
-    if swallowed := found.example(Kind.SWALLOWED):
-        raise InputError(f"{source.name} has a quote that is never closed, before {swallowed!r}. Close or remove it.")
-    return text, found
+    return text, statistics
 
 
-def _swallowed_rows(dialect: Dialect) -> str:
-    """Return a pattern for a cell whose lines after the first all look like rows."""
-    separator = rf"\x{{{ord(dialect.delimiter):x}}}"
-    row = rf"[\r\n]+(?:[^\r\n{separator}]*{separator}){{{min(dialect.width - 1, 100)}}}[^\r\n]*"
-    # In a narrow table a line of prose has as many commas as a row, so ask for more lines.
-    n_lines = 1 if dialect.width > 4 else 2 if dialect.width > 2 else 5
-    return rf"[^\r\n]*(?:(?:{row}){{{n_lines},}}\s*|(?:{row})+[\r\n]+)"
+def _records_in_order(lines: DataFrame, splitter: CsvSplitter, n_skipped: int) -> DataFrame:
+    """Send each file's lines to one task, which joins them into records and skips the first `n_skipped`."""
+    names = [f"_{position}" for position in range(len(lines.columns))]
+    place = ["_metadata.file_path", "_metadata.file_block_start", "monotonically_increasing_id()"]
+    placed = lines.selectExpr("*", *place).toDF(*names, "file", "block", "line")
+    ordered = placed.repartition("file").sortWithinPartitions("file", "block", "line")
+
+    def join(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for _, group in groupby(_by_file(batches), lambda batch: batch["file"][0].as_py()):
+            first = next(group)
+            # Bytes that are not UTF-8 pass through, for the splitter to refuse.
+            raw = (line for batch in chain([first], group) for line in batch[0].cast(pa.binary()).to_pylist())
+            records = islice(splitter.records(line.decode(errors="surrogateescape") for line in raw), n_skipped, None)
+            while chunk := [record.encode(errors="surrogateescape") for record in islice(records, _BATCH_ROWS)]:
+                partition_values = [pa.repeat(first[name][0], len(chunk)) for name in names[1:]]
+                yield pa.record_batch([pa.array(chunk, pa.binary()).view(pa.string()), *partition_values], names)
+
+    return ordered.drop("block", "line").mapInArrow(join, placed.select(*names).schema).toDF(*lines.columns)
+
+
+def _by_file(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Cut batches that are sorted by file, so that each holds the lines of one file."""
+    for batch in batches:
+        start = 0
+        for count in batch["file"].value_counts().field("counts").to_pylist():
+            yield batch.slice(start, count)
+            start += count
 
 
 def _names(

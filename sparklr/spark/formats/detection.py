@@ -27,7 +27,6 @@ _UNREADABLE = {
     rb"BZh\d1AY": "compressed with bzip2. Rename it to end in .bz2, in lower case, so that Spark knows",
     rb"\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "compressed with xz, zstd or 7-Zip. Unpack it, or use gzip",
     rb"(?s).{257}ustar[\0 ]": "a tar archive. Unpack it",
-    rb"\xff\xfe|\xfe\xff": "UTF-16 text. Save it as UTF-8",
     rb"Obj\x01|SQLite format|(?s:.{8})DUCK[^ -~]": "an Avro, SQLite or DuckDB file. Convert it to Parquet",
     rb"%PDF-": "a PDF document, not a table",
     rb"(\xef\xbb\xbf)?\s*```": "Markdown. Remove the lines of ``` around the table",

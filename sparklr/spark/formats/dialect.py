@@ -1,4 +1,4 @@
-"""How a CSV file is laid out: DuckDB's reading of its head, and the checks that it loses no row."""
+"""Finding a CSV file's separator, titles and header. DuckDB proposes them, and checks here see that no row is lost."""
 
 import csv
 import io
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sparklr.errors import InputError, listing
 from sparklr.spark.formats.options import Expected, ReadOptions
+from sparklr.spark.formats.splitting import ragged
 from sparklr.spark.sql import NUMBER
 
 Row = tuple[str, ...]
@@ -33,7 +34,7 @@ class Dialect:
         return (*self.titles, self.header) if self.header else self.titles
 
     def rows(self, text: str) -> Iterator[Row]:
-        """The trimmed cells of each row that has any."""
+        """Yield the trimmed cells of each row that has any. Unlike data, rows of a head may differ in width."""
         escape = None if self.escape == '"' else self.escape
         reader = csv.reader(io.StringIO(text), delimiter=self.delimiter, escapechar=escape, skipinitialspace=True)
         try:
@@ -75,13 +76,6 @@ def find_dialect(name: str, head: str, options: ReadOptions, nulls: Sequence[str
     return replace(dialect, titles=tuple(titles), header=first if has_header else None, multiline=multiline)
 
 
-def ragged(name: str, row: str, width: int) -> InputError:
-    return InputError(
-        f"{name} has ragged rows: {row[:200]!r} does not have the {width} fields that other rows have. "
-        "Mend or remove that row, and quote cells that hold the separator."
-    )
-
-
 def _delimiter(options: ReadOptions) -> str | None:
     if options.delimiter is None:
         return None
@@ -92,7 +86,7 @@ def _delimiter(options: ReadOptions) -> str | None:
 
 
 def _whole_rows(head: str) -> str:
-    """The head without blank lines, and without a quoted cell that it cuts in two."""
+    """Return the head without blank lines, and without a quoted cell that it cuts in two."""
     lines = [line + "\n" for line in head.split("\n") if line.strip(" \t,;|")]
     quotes = itertools.accumulate(line.count('"') for line in lines)
     end = max((n for n, count in enumerate(quotes, 1) if count % 2 == 0 and n > 20), default=len(lines))
@@ -120,7 +114,7 @@ def _sniff(name: str, sample: str, delimiter: str | None, nulls: Sequence[str]) 
 
 
 def _among_decimal_commas(sample: str, n_skipped: int) -> str | None:
-    """The separator of rows such as 1,5;2,5. Commas split them evenly too, and DuckDB prefers commas."""
+    """Return the separator of rows such as 1,5;2,5. Commas split them evenly too, and DuckDB prefers commas."""
     lines = sample.splitlines()[n_skipped:]
     if any(re.search(r"(?<!\d),|,(?!\d)", line) for line in lines):
         return None
@@ -128,7 +122,7 @@ def _among_decimal_commas(sample: str, n_skipped: int) -> str | None:
 
 
 def _one_column(name: str, sample: str, delimiter: str | None = None) -> InputError:
-    """No separator splits all rows alike. Name the odd row, if that is the reason."""
+    """Explain why no separator splits all rows alike, naming the ragged row if there is one."""
     delimiter = delimiter or max(",;\t|", key=sample.count)
     rows = list(Dialect(delimiter, '"', 0).rows(sample))
     widths = [len(row) for row in rows]
@@ -150,7 +144,7 @@ def _has_row_names(sample: str, rows: list[Row], width: int) -> bool:
 
 
 def _count_titles(rows: list[Row], n_skipped: int, width: int) -> int:
-    """Spreadsheets pad a title to the table's width, so DuckDB takes it for a row."""
+    """Count the title lines, including those that a spreadsheet padded to full width, which DuckDB takes for rows."""
     names_separator = rows[0] == ("sep=", "")  # for Excel
     count = min(max(n_skipped, names_separator), len(rows) - 1)
     while count < len(rows) - 1 and width > 2 and rows[count][0] and not any(rows[count][1:]):
@@ -169,7 +163,7 @@ def _is_data(title: Row, first: Row, has_header: bool) -> bool:
 
 
 def _confirm_header(name: str, sniffed: bool, first: Row, body: list[Row], expected: Expected) -> bool:
-    """A wrong guess loses a row or invents one, so a doubtful first row is the user's to settle."""
+    """Return whether the first row is a header. In doubt, ask, since a wrong guess loses a row or invents one."""
     known = expected.names | set(expected.remembered.get("header") or ())
     if any(cell in known and not _NUMBER.fullmatch(cell) for cell in first):
         return True

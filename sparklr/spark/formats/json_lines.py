@@ -9,13 +9,12 @@ from pyspark.sql import functions as F
 from sparklr.errors import InputError
 from sparklr.export.sql_text import quoted
 from sparklr.spark.formats.cells import Kind
-from sparklr.spark.formats.lines import Splitter
 from sparklr.spark.formats.opened import Table
 from sparklr.spark.formats.options import Expected, ReadOptions
 from sparklr.spark.formats.plain import PlainCsv
-from sparklr.spark.formats.source import Source, not_utf8
-from sparklr.spark.formats.spelling import Spelling
-from sparklr.spark.formats.types import Typing, all_nulls
+from sparklr.spark.formats.source import Source
+from sparklr.spark.formats.splitting import Splitter
+from sparklr.spark.formats.types import Conventions, TypeInference, all_nulls
 
 # The starts of pandas' orients: split, table, and columns or index.
 _PANDAS_START = re.compile(r'\{\s*"(columns"\s*:\s*\[|(?:[^"\\]|\\.)*"\s*:\s*\{)')
@@ -23,7 +22,7 @@ _PANDAS_START = re.compile(r'\{\s*"(columns"\s*:\s*\[|(?:[^"\\]|\\.)*"\s*:\s*\{)
 _SECOND_VALUE = r'\A(?:[^"\]}]++|"(?:[^"\\]++|\\.)*+"|[\]}](?!\s*+[\[{]))*+[\]}]'
 
 
-def read_json(source: Source, expected: Expected, options: ReadOptions | None = None) -> Table:
+def read_json(source: Source, expected: Expected, options: ReadOptions) -> Table:
     head = source.head_text(source.first_file).strip()
     if layout := _other_layout(head, may_be_one_row=expected.scoring or len(source.files) > 1):
         raise InputError(
@@ -42,6 +41,8 @@ def read_json(source: Source, expected: Expected, options: ReadOptions | None = 
     except Exception as error:
         if "MALFORMED" not in str(error).upper():
             raise
+        if cause := re.search("Invalid UTF-8.*", str(error)):
+            raise InputError(f"Cannot read {source.name} as json: {cause[0]}. Save it as UTF-8.") from None
         if head.startswith("["):
             raise _bad_array(source) from None
         _name_bad_line(source)
@@ -59,19 +60,16 @@ def read_json(source: Source, expected: Expected, options: ReadOptions | None = 
 
     rows = f"struct({', '.join(values[name] for name in texts)}) as cells"
     text = PlainCsv(frame.selectExpr(rows), Splitter(len(texts)))
-    found = text.survey(all_nulls(None))
-    if "\ufffd" not in head and (undecoded := found.example(Kind.UNDECODED)):
-        raise not_utf8(source.name, undecoded)
-    spelling = Spelling(found.tallies, options or ReadOptions(), expected.remembered, None)
-    typing = Typing(source.name, spelling, expected)
+    counts = text.statistics(all_nulls(None)).columns
+    typing = TypeInference(source.name, Conventions(counts, options, expected.remembered, None), expected)
     columns = [typing.column(position, name) for position, name in enumerate(texts)]
     # A program that quotes every number, decimals too, means nothing by its quotes.
     all_quoted = not {"bigint", "double"} & set(types.values()) and any(column.type == "double" for column in columns)
-    for position, (column, tally) in enumerate(zip(columns, found.tallies, strict=True)):
+    for position, (column, cells) in enumerate(zip(columns, counts, strict=True)):
         # Otherwise quotes around "12" are meant, and numbers are text by accident only beside a word such as "NA".
-        has_gaps = tally.gaps - {""} or (tally.gaps and Kind.POINT in tally.kinds)
+        has_gaps = cells.gaps - {""} or (cells.gaps and Kind.POINT in cells.kinds)
         converts = column.type in ("date", "timestamp") or has_gaps or column.thousands
-        converts = converts or (all_quoted and Kind.ZERO_LED not in tally.kinds)
+        converts = converts or (all_quoted and Kind.ZERO_LED not in cells.kinds)
         if column.type and not (converts or expected.type_of(column.name)):
             columns[position] = replace(column, type="string")
     remembered = {**typing.remembered(columns), "na_is_level": []}
@@ -79,13 +77,13 @@ def read_json(source: Source, expected: Expected, options: ReadOptions | None = 
         return Table(as_read, "json", remembered)
     others = [name for name in names if name not in changed]
     lines = frame.selectExpr(rows, *(values[name] for name in others)).toDF("cells", *others)
-    text = PlainCsv(lines, text.splitter, {name: column.reading for name, column in changed.items()})
+    text = PlainCsv(lines, text.splitter, {name: column.conversion for name, column in changed.items()})
     frame = text.frame([column.field() for column in changed.values()])
     return Table(frame.selectExpr(*map(quoted, names)), "json", remembered)
 
 
 def _with_several_values(source: Source, whole_files: bool) -> str | None:
-    """The start of a line or file that goes on after its first array or object. Spark would read that one alone."""
+    """Return the start of a line or file that goes on after its first value, which is all that Spark would read."""
     texts = source.spark.read.schema("_sparklr_text string").text(source.pattern, wholetext=whole_files)
     text = F.col("_sparklr_text")
     listed = F.expr("json_array_length('[' || _sparklr_text || ']') > 1")
@@ -109,7 +107,7 @@ def _bad_array(source: Source) -> InputError:
 
 
 def _name_bad_line(source: Source) -> None:
-    """Spark says that a line is malformed, but not which."""
+    """Raise an error that quotes a malformed line, as Spark does not say which it is."""
     lines = source.spark.read.text(source.pattern).where("trim(value) != '' and json_object_keys(value) is null")
     for (line,) in lines.take(1):
         raise InputError(

@@ -19,6 +19,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparklr.errors import InputError
 from sparklr.spark.compat import default_scheme
+from sparklr.spark.formats.splitting import decode
 from sparklr.spark.parquet.frames import GLOB, literal
 from sparklr.spark.parquet.listing import beyond_spark, no_connector
 from sparklr.spark.parquet.partitions import is_hidden, is_marker
@@ -78,15 +79,7 @@ class Source:
         return b"".join(lines[:HEAD_LINES])
 
     def head_text(self, file: Location) -> str:
-        head = self.head(file)
-        try:
-            text = head.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            near = error.object[max(error.start - 12, 0) : error.end + 12]
-            raise not_utf8(str(file), near) from None
-        if text.count("\0") > len(text) / 4:
-            raise not_utf8(str(file), head[:24])
-        return re.sub(r"\r\n?", "\n", text)
+        return re.sub(r"\r\n?", "\n", decode(str(file), self.head(file)))
 
     @property
     def depth(self) -> int | None:
@@ -149,13 +142,6 @@ def _refuse_two_places(spark: SparkSession, data: str, pattern: str) -> None:
 
 def escape(location: Location) -> str:
     return location.uri.removesuffix(location.path) + literal(location.path)
-
-
-def not_utf8(name: str, near: bytes | str) -> InputError:
-    return InputError(
-        f"{name} is not UTF-8 text, near {near!r}. If it is UTF-16 or Latin-1, save it as UTF-8, "
-        "for example with iconv."
-    )
 
 
 def _lines(spark: SparkSession, pattern: str) -> DataFrame:
