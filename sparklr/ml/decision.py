@@ -1,10 +1,10 @@
 """MLlib's rule for choosing a class."""
 
 import logging
-import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import logit
 
 from sparklr.errors import InputError
 from sparklr.ml.params import SharedParams
@@ -20,8 +20,10 @@ def check_thresholds(params: SharedParams, n_classes: int) -> None:
 
 @dataclass(frozen=True)
 class Decision:
-    """With a ``threshold``, class 1 needs a probability above it. Otherwise the best class wins, or the first
-    of equals: by its probability over its entry in ``thresholds``, if there are any."""
+    """MLlib's ``threshold`` or ``thresholds``, as an offset to each class's raw score. The first highest sum wins.
+
+    Unlike ``Scorer.cutoff``, this rule weighs each class, and gives a tie at the threshold to class 0.
+    """
 
     threshold: float | None = None
     thresholds: tuple[float, ...] | None = None
@@ -37,18 +39,13 @@ class Decision:
             log.warning("threshold has no effect on a multinomial model. Set thresholds instead.")
         return cls(thresholds=None if thresholds is None else tuple(thresholds))
 
-    @property
-    def margin(self) -> float:
-        """The threshold as log-odds, which still tell rows apart where probabilities have rounded to 0 or 1."""
-        assert self.threshold is not None
-        if self.threshold in (0, 1):
-            return math.inf if self.threshold else -math.inf
-        return math.log(self.threshold / (1 - self.threshold))
-
-    def predict(self, raw: np.ndarray, probability: np.ndarray) -> float:
+    def offsets(self, n_classes: int) -> np.ndarray:
+        """Return the offsets. They still tell rows apart where probabilities have rounded to 0 or 1."""
         if self.threshold is not None:
-            return float(raw[1] > self.margin)
-        if self.thresholds is None:
-            return float(raw.argmax())
+            # A binomial model's raw scores are (-margin, margin).
+            return np.array([2 * logit(self.threshold), 0.0])
         with np.errstate(divide="ignore"):
-            return float(np.divide(probability, self.thresholds, out=0 * raw, where=probability > 0).argmax())
+            return -np.log(self.thresholds or np.ones(n_classes))
+
+    def predict(self, raw: np.ndarray, _probability: np.ndarray | None = None) -> float:
+        return float((raw + self.offsets(len(raw))).argmax())

@@ -8,7 +8,7 @@ from sparklr.export import mllib, sql
 from sparklr.model.fitted import FittedModel
 from sparklr.settings.applying import ExportSettings
 from sparklr.storage.location import Location, locate
-from sparklr.workflows.replacing import not_ours, taken, write_together
+from sparklr.workflows.replacing import check_replaceable, write_together
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,8 @@ def _to_mllib(fitted: FittedModel, folder: Location, overwrite: bool) -> None:
     if folder.list():
         data, metadata = folder / mllib.DATA_FILE, folder / mllib.METADATA_FILE
         ours = mllib.MARK in metadata.read_bytes(64) if metadata.exists() else data.exists()
-        _check_replaceable(folder, ours, overwrite)
-    write_together(folder, files, replace=True)
+        check_replaceable(folder, "an export of this kind", is_ours=ours, overwrite=overwrite)
+    write_together(folder, files, "an export", replace=True)
     log.info("The model reads `features`, a Vector of %s in that order.", listing(fitted.scorer.spec.columns))
     _announce_indices(fitted)
 
@@ -50,18 +50,8 @@ def _write_file(target: Location, content: bytes, mark: bytes, overwrite: bool) 
         raise InputError(f"`output` should name a file, but {target} is a folder.")
     if target.exists():
         head = target.read_bytes(64)
-        _check_replaceable(target, not head or mark in head, overwrite)
-    try:
-        target.write(content, replace=overwrite)
-    except FileExistsError:
-        raise taken(target, "an export") from None
-
-
-def _check_replaceable(target: Location, ours: bool, overwrite: bool) -> None:
-    if not ours:
-        raise not_ours(target, "an export of this kind")
-    if not overwrite:
-        raise taken(target, "an export")
+        check_replaceable(target, "an export of this kind", is_ours=not head or mark in head, overwrite=overwrite)
+    write_together(target.parent, {target.name: content}, "an export", overwrite)
 
 
 def _announce_indices(fitted: FittedModel) -> None:

@@ -17,8 +17,8 @@ from sparklr.model.fitted import FittedModel
 from sparklr.model.io import MODEL_FILE, is_model
 from sparklr.model.margins import log_probabilities
 from sparklr.storage.location import Location
-from sparklr.workflows.finding import find_model, in_store
-from sparklr.workflows.replacing import not_ours, taken, write_together
+from sparklr.workflows.lookup import find_model, version_file
+from sparklr.workflows.replacing import check_replaceable, write_together
 
 if TYPE_CHECKING:
     from sparklr.report.page import Section
@@ -30,13 +30,13 @@ _REPORT_MARK = b'<meta name="generator" content="sparklr">'
 def open_model(
     path: str | os.PathLike[str] | Location, version: int | None = None, as_of: datetime | None = None
 ) -> tuple[FittedModel, Version | None]:
-    found = find_model(path, version, as_of)
-    return file.decode(found.content, found.place), found.version
+    saved = find_model(path, version, as_of)
+    return file.decode(saved.content, saved.place), saved.version
 
 
 def read_version(store: Store, version: Version) -> FittedModel:
-    found = in_store(store, version)
-    return file.decode(found.content, found.place)
+    saved = version_file(store, version)
+    return file.decode(saved.content, saved.place)
 
 
 def check_destination(folder: Location, overwrite: bool) -> None:
@@ -45,22 +45,17 @@ def check_destination(folder: Location, overwrite: bool) -> None:
     if is_store(folder):
         raise InputError(f"{folder} is a model store. Add versions to it with `sparklr retrain`.")
     with suppress(FileNotFoundError):
-        if not is_model((folder / MODEL_FILE).read_bytes()):
-            raise not_ours(folder / MODEL_FILE, "a model")
-        if not overwrite:
-            raise taken(folder, "a model")
+        is_ours = is_model((folder / MODEL_FILE).read_bytes())
+        check_replaceable(folder / MODEL_FILE, "a model", is_ours=is_ours, overwrite=overwrite)
     with suppress(FileNotFoundError):
-        if _REPORT_MARK not in (folder / REPORT_FILE).read_bytes(1024):
-            raise not_ours(folder / REPORT_FILE, "a report")
+        is_ours = _REPORT_MARK in (folder / REPORT_FILE).read_bytes(1024)
+        check_replaceable(folder / REPORT_FILE, "a report", is_ours=is_ours, overwrite=True)
 
 
 def save_model(fitted: FittedModel, folder: Location, overwrite: bool) -> None:
     """Replace the model in one step, and its report with it. After a failure, the earlier pair is whole."""
     check_destination(folder, overwrite)
-    try:
-        write_together(folder, {MODEL_FILE: file.encode(fitted), REPORT_FILE: render_report(fitted)}, overwrite)
-    except FileExistsError:
-        raise taken(folder, "a model") from None
+    write_together(folder, {MODEL_FILE: file.encode(fitted), REPORT_FILE: render_report(fitted)}, "a model", overwrite)
 
 
 def render_report(fitted: FittedModel, sections: Sequence["Section"] = ()) -> bytes:

@@ -1,4 +1,4 @@
-"""Putting a model, an export or scores in the place of earlier ones."""
+"""The guard against overwriting, and putting a model, an export or scores in the place of earlier ones."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,26 +8,30 @@ from sparklr.storage.backend import Data, temporary_name
 from sparklr.storage.location import Location, StorageError
 
 
-def not_ours(target: Location, what: str) -> InputError:
-    return InputError(
-        f"{target} was not written by sparklr as {what}, or is damaged, and will not be replaced. "
-        "Move it, or write elsewhere."
-    )
+def check_replaceable(target: Location, what: str, *, is_ours: bool, overwrite: bool) -> None:
+    """Refuse to replace an existing ``target``, unless sparklr wrote it as ``what`` and the user allows that."""
+    if not is_ours:
+        raise InputError(
+            f"{target} was not written by sparklr as {what}, or is damaged, and will not be replaced. "
+            "Move it, or write elsewhere."
+        )
+    if not overwrite:
+        raise _taken(target, what)
 
 
-def taken(target: Location, what: str) -> InputError:
+def _taken(target: Location, what: str) -> InputError:
     return InputError(f"{target} already holds {what}. Pass --overwrite (overwrite=True) to replace that.")
 
 
-def write_together(folder: Location, files: Mapping[str, Data], replace: bool) -> None:
+def write_together(folder: Location, files: Mapping[str, Data], what: str, replace: bool) -> None:
     """Write files that only make sense together, in order. If one cannot be written, the earlier set stays.
 
-    Without ``replace``, raise ``FileExistsError`` if the first is already there.
+    Without ``replace``, refuse if another process has written the first of them since it was checked.
     """
     (first, content), *others = files.items()
     earlier = None
     with suppress(FileNotFoundError):
-        earlier = (folder / first).read_bytes() if replace else None
+        earlier = (folder / first).read_bytes() if replace and others else None
     # File systems have no step that swaps several files. Spare copies hold the room that the others need, so
     # that a full disk is met before anything is replaced.
     spares = [folder / temporary_name() for _ in others]
@@ -38,6 +42,8 @@ def write_together(folder: Location, files: Mapping[str, Data], replace: bool) -
             except StorageError as error:
                 raise StorageError(str(error).replace(spare.name, name)) from None
         (folder / first).write(content, replace=replace)
+    except FileExistsError:
+        raise _taken(folder / first, what) from None
     finally:
         for spare in spares:
             spare.delete()

@@ -4,15 +4,16 @@ import json
 import os
 import re
 import shutil
+import socket
+import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 
-from sparklr.errors import InputError, listing
-from sparklr.storage.backend import temporary_beside
+from sparklr.errors import InputError
+from sparklr.storage.backend import TEMPORARY_PREFIX, temporary_beside
 from sparklr.storage.location import Location, StorageError
-from sparklr.workflows.replacing import taken
-from sparklr.workflows.score_staging import staging_beside
+from sparklr.workflows.replacing import check_replaceable
 
 MARK_FILE = "_sparklr_scores"
 SUCCESS_FILE = "_SUCCESS"
@@ -54,18 +55,16 @@ def check_output(folder: Location, overwrite: bool) -> None:
         raise InputError(f"Scores are a folder of Parquet files, but the name {folder.name!r} says otherwise.")
     folder.check_writable()
     names = folder.list()
-    ours = MARK_FILE in names
-    if foreign := [name for name in names if not (ours and (_PART.fullmatch(name) or _BOOKKEEPING.fullmatch(name)))]:
-        raise InputError(
-            f"{folder} holds {listing(foreign, 3)}, which `sparklr score` did not write, so it will not be replaced. "
-            "Choose another --output."
-        )
-    if not overwrite and any(map(_PART.fullmatch, names)):
-        raise taken(folder, "scores")
+    is_marked = MARK_FILE in names
+    for name in names:
+        is_ours = is_marked and bool(_PART.fullmatch(name) or _BOOKKEEPING.fullmatch(name))
+        check_replaceable(folder / name, "scores", is_ours=is_ours, overwrite=True)
+    if any(map(_PART.fullmatch, names)):
+        check_replaceable(folder, "scores", is_ours=True, overwrite=overwrite)
 
 
 def publishing(folder: Location, overwrite: bool) -> AbstractContextManager[Location]:
-    """Gives a folder to add files to. They become the contents of ``folder`` unless there is an error."""
+    """Give a folder to add files to. They become the contents of ``folder`` unless there is an error."""
     return _by_renaming(folder, overwrite) if _can_rename(folder) else _in_place(folder)
 
 
@@ -77,14 +76,50 @@ def _can_rename(folder: Location) -> bool:
 
 @contextmanager
 def _by_renaming(folder: Location, overwrite: bool) -> Iterator[Location]:
-    with staging_beside(folder, MARK_FILE, _MARK) as staged:
-        if folder.exists():
-            shutil.copymode(folder.path, staged.path)
-        yield staged
-        (staged / SUCCESS_FILE).write(b"", replace=True)
-        # Again, for whatever was put there in the meantime.
-        check_output(folder, overwrite)
-        _swap(staged.path, folder.path)
+    """Write in a hidden folder beside ``folder``, which then takes its place.
+
+    The hidden folder is locked while this process lives, so that later runs can remove those of killed ones. Locks on
+    a shared disk may not reach other machines, so its name says which machine can tell.
+    """
+    suffix = f"-scores-{zlib.crc32(socket.gethostname().encode()):08x}"
+    _remove_abandoned(folder.parent, suffix)
+    staged = Location(folder.address, temporary_beside(folder.path))
+    with ExitStack() as held:
+        try:
+            (staged / MARK_FILE).write(_MARK, replace=True)
+            # It takes the suffix only once it is locked. Where there are no locks, no other run will remove it.
+            with suppress(OSError):
+                held.enter_context(_locked(staged.path))
+                os.rename(staged.path, staged.path + suffix)
+                staged = Location(folder.address, staged.path + suffix)
+            if folder.exists():
+                shutil.copymode(folder.path, staged.path)
+            yield staged
+            (staged / SUCCESS_FILE).write(b"", replace=True)
+            check_output(folder, overwrite)  # again, for whatever was put there in the meantime
+            _swap(staged.path, folder.path)
+        finally:
+            shutil.rmtree(staged.path, ignore_errors=True)
+
+
+def _remove_abandoned(parent: Location, suffix: str) -> None:
+    with suppress(OSError):
+        for name in os.listdir(parent.path):
+            if name.startswith(TEMPORARY_PREFIX) and name.endswith(suffix):
+                with suppress(OSError), _locked(path := (parent / name).path):
+                    shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def _locked(path: str) -> Iterator[None]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        import fcntl  # Windows has none, and has already refused to open a folder
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _swap(staged: str, target: str) -> None:
@@ -103,7 +138,7 @@ def _swap(staged: str, target: str) -> None:
 
 @contextmanager
 def _in_place(folder: Location) -> Iterator[Location]:
-    """Where there is no rename, new files go beside the old, and the folder is not marked complete meanwhile."""
+    """Write new files beside the old ones, where there is no rename. Meanwhile the folder is not marked complete."""
     earlier, success = _parts(folder), folder / SUCCESS_FILE
     was_complete = success.exists()
     (folder / MARK_FILE).write(_MARK, replace=True)

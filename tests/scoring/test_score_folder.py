@@ -66,7 +66,7 @@ def test_only_earlier_scores_may_be_replaced(folder):
         check_output(folder, True)
     (folder / "notes.txt").delete()
     (folder / "_sparklr_scores").delete()
-    with pytest.raises(InputError, match="did not write"):
+    with pytest.raises(InputError, match="not written by sparklr"):
         check_output(folder, True)
 
 

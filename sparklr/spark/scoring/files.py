@@ -1,23 +1,66 @@
 """Scoring Parquet into Parquet inside a task, so that no row crosses from the JVM."""
 
+import os
+import pickle
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import to_arrow_type
 
 from sparklr.backports import parquet_writer
 from sparklr.errors import InputError
+from sparklr.export.mllib import SPARK_SCHEMA
+from sparklr.export.sql_text import labels
 from sparklr.model.feed import Counts
 from sparklr.model.margins import as_lists, log_probabilities
 from sparklr.model.scorer import Scorer
+from sparklr.spark.parquet.plan import plan as split
 from sparklr.spark.parquet.reading import Extent, NotDirect, read
+from sparklr.spark.passes.jobs import Handles
+from sparklr.spark.scoring.plan import VERSION_COLUMN, ScoringPlan
+from sparklr.spark.selection import kind_of
+from sparklr.spark.session import Limits
+from sparklr.spark.shipping import ship
+from sparklr.tables.base import Kind
 
 _ROW_GROUP_BYTES = 32 << 20
 
 
-Written = tuple[list[str], Counts]  # file names, in the order of their rows
+def write_in_tasks(plan: ScoringPlan, folder: str) -> Counts:
+    """Add files of scores to a local folder, or raise `NotDirect` if only Spark can read the data."""
+    selection, attempts = plan.selection, f"{folder}/_temporary"
+    plain = selection.parquet and all(_is_plain(field.dataType) for field in selection.frame.schema)
+    # The model's columns are asked for by themselves too, since they must be spelled as it spells them.
+    source = selection.stored(selection.names) if plain and selection.stored(plan.fitted.scorer.spec.columns) else None
+    if source is None or selection.parquet is None:
+        raise NotDirect("the data is not plain Parquet")
+    splits = split(selection.parquet, Limits.of(selection.spark).tasks)
+    job = FileScorer.of(plan, source, attempts)
+    ship(selection.spark)
+    handles = Handles(selection.spark, splits, cache=False)
+    os.mkdir(attempts)
+    try:
+        payloads = handles.map(lambda _, pieces: pickle.dumps(job.write(pieces))).collect()
+        results = [pickle.loads(payload) for _, payload in sorted(payloads)]
+        if error := next((result for result in results if isinstance(result, Exception)), None):
+            raise error
+        # Only the files of the attempts that Spark accepted are kept.
+        for index, name in enumerate(name for names, _ in results for name in names):
+            os.rename(f"{attempts}/{name}", f"{folder}/part-{index:05d}-{name}.snappy.parquet")
+        return sum((counts for _, counts in results), Counts())
+    finally:
+        shutil.rmtree(attempts, ignore_errors=True)
+
+
+def _is_plain(data_type: T.DataType) -> bool:
+    if isinstance(data_type, T.ArrayType):
+        return kind_of(data_type.elementType) in (Kind.NUMBER, Kind.TEXT, Kind.BOOLEAN)
+    return kind_of(data_type) is not Kind.OTHER or isinstance(data_type, T.BinaryType)
 
 
 @dataclass(frozen=True)
@@ -29,8 +72,27 @@ class FileScorer:
     version: int | None
     folder: str
 
-    def write(self, pieces: list[list[Extent]]) -> Written | InputError | NotDirect | OSError:
-        """A file for each piece. Names are never reused, so attempts at one task cannot disturb each other."""
+    @classmethod
+    def of(cls, plan: ScoringPlan, source: pa.Schema, folder: str) -> "FileScorer":
+        scorer = plan.fitted.scorer
+        label_type = plan.selection.spark.range(0).selectExpr(labels(scorer.classes)[0]).schema[0].dataType
+        added = T.StructType().add("prediction", label_type).add("probability", T.ArrayType(T.DoubleType()))
+        if plan.version is not None:
+            added.add(VERSION_COLUMN, T.IntegerType())
+        texts = pa.array(scorer.classes.texts)
+        if isinstance(label_type, T.TimestampType):
+            classes = texts.cast(pa.timestamp("us")).cast(pa.timestamp("us", "UTC"))
+        else:
+            classes = texts.cast(to_arrow_type(label_type))
+        kept = [field for field in plan.selection.frame.schema if field.name not in plan.left_out]
+        outputs = map(pa.field, added.names, [classes.type, pa.list_(pa.float64()), pa.int32()])
+        # With its own schema in the footer, Spark reads back Vectors and the columns' metadata.
+        footer = {SPARK_SCHEMA: T.StructType([*kept, *added]).json()}
+        target = pa.schema([*(source.field(field.name) for field in kept), *outputs], footer)
+        return cls(scorer, source, target, classes, plan.version, folder)
+
+    def write(self, pieces: list[list[Extent]]) -> tuple[list[str], Counts] | Exception:
+        """Write a file for each piece, and return their names. These are random, so attempts cannot clash."""
         names, counts = [uuid.uuid4().hex for _ in pieces], Counts()
         try:
             for name, piece in zip(names, pieces, strict=True):
