@@ -11,13 +11,13 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from sparklr.data.aggregator import InMemory, Sums, gather
+from sparklr.data.aggregator import Sums, gather
 from sparklr.data.arrays import is_missing
 from sparklr.data.packing import pack
 from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError, type_name
 from sparklr.tables.base import CATEGORICAL, NAMED_INDEX, ROW_LABELS, Table
-from sparklr.tables.conversion import from_pandas, plain, sql_type
+from sparklr.tables.conversion import Values, from_pandas, plain, sql_type
 
 _PARTITION_BYTES = 16 << 20
 _MOST_PARTITIONS = 32  # each returns its own gradient and Hessian
@@ -25,11 +25,11 @@ _MOST_PARTITIONS = 32  # each returns its own gradient and Hessian
 
 def is_local(data: Any) -> bool:
     """Spark's DataFrames can pass for local ones, but only by collecting every row."""
+    if isinstance(data, ArrowTable | pa.Table | pa.RecordBatch):
+        return True
     if any(base.__module__.startswith("pyspark") for base in type(data).__mro__):
         return False
-    if hasattr(type(data), "iloc"):
-        return hasattr(data, "columns")
-    return isinstance(data, ArrowTable | pa.Table | pa.RecordBatch) or hasattr(data, "__arrow_c_stream__")
+    return hasattr(data, "columns" if hasattr(type(data), "iloc") else "__arrow_c_stream__")
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class LocalBlocks:
     result_bytes: int = 1 << 28
 
     @property
-    def on_driver(self) -> InMemory | None:
-        return InMemory(list(self.partitions[0])) if len(self.partitions) == 1 else None
+    def on_driver(self) -> Self | None:
+        return self if len(self.partitions) == 1 else None
 
     def aggregate(self, kernel: Callable[..., Sums], *args: Any, nbytes: int = 0) -> Sums:
         if len(self.partitions) == 1:
@@ -63,7 +63,7 @@ class ArrowTable(Table):
     """A column is converted to Arrow, and filtered, only when it is first asked for."""
 
     headers: list[str]
-    read: Callable[[int], pa.ChunkedArray]  # the column at a position
+    read: Callable[[int], Values]  # the column at a position
     marked: Callable[[int], Collection[str]]
     derived: Mapping[str, tuple[str, list[str]]] = field(default_factory=dict)
     remembered: dict[str, Any] = field(default_factory=dict)
@@ -76,32 +76,31 @@ class ArrowTable(Table):
             raise InputError(f"The rows should be a pyarrow Table or a pandas DataFrame, not {type_name(data)}.")
         if hasattr(type(data), "iloc"):
             return cls._of_pandas(data)
-        table = pa.Table.from_batches([data]) if isinstance(data, pa.RecordBatch) else data
-        table = table if isinstance(table, pa.Table) else pa.table(table)
-        names, index = table.schema.names, (table.schema.pandas_metadata or {}).get("index_columns")
+        try:
+            table = data if isinstance(data, pa.Table) else pa.table(data)
+        except pa.ArrowInvalid as error:
+            raise InputError(f"The rows should be a table, which {type_name(data)} is not: {error}.") from None
+        names, index = table.schema.names, cache(lambda: (table.schema.pandas_metadata or {}).get("index_columns"))
 
-        def marked(position: int) -> list[str]:
-            coded = pa.types.is_dictionary(table.field(position).type)
-            return [NAMED_INDEX] * (index == [names[position]]) + [CATEGORICAL] * coded
+        def marked(at: int) -> list[str]:
+            return [NAMED_INDEX] * (index() == [names[at]]) + [CATEGORICAL] * pa.types.is_dictionary(table[at].type)
 
-        return cls(names, cache(lambda position: plain(table.column(position))), marked)
+        return cls(names, cache(lambda at: plain(table.column(at))), marked)
 
     @classmethod
     def _of_pandas(cls, frame: Any) -> "ArrowTable":
         """Append the named levels of the index, so that `time` or `id` can name one."""
-        names, width = list(map(str, frame.columns.tolist())), frame.shape[1]
-        levels = [name for name in frame.index.names if name is not None and str(name) not in names]
-        names += map(str, levels)
-        dtypes = cache(lambda: [dtype.name for dtype in frame.dtypes])
+        labels = frame.columns.tolist()
+        levels = [name for name in frame.index.names if name is not None and name not in labels]
+        names = list(map(str, labels + levels))
 
-        def read(at: int) -> pa.ChunkedArray:
-            series = frame.iloc[:, at] if at < width else frame.index.get_level_values(levels[at - width])
-            return plain(from_pandas(series, names[at]))
+        def series(at: int) -> Any:
+            return frame[labels[at]] if at < len(labels) else frame.index.get_level_values(levels[at - len(labels)])
 
         def marked(at: int) -> list[str]:
-            return [ROW_LABELS] if at >= width else [CATEGORICAL] * (dtypes()[at] == "category")
+            return [ROW_LABELS] if at >= len(labels) else [CATEGORICAL] * hasattr(series(at), "cat")
 
-        return cls(names, cache(read), marked)
+        return cls(names, cache(lambda at: from_pandas(series(at), names[at])), marked)
 
     @property
     def all_names(self) -> list[str]:
@@ -117,7 +116,7 @@ class ArrowTable(Table):
         return self.marked(position)
 
     def is_all_missing(self, name: str) -> bool:
-        return all(is_missing(chunk).all() for chunk in self.read(self.position(name)).chunks)
+        return all(is_missing(chunk).all() for chunk in self.select([name])[name].chunks)
 
     def blocks(self, spec: ModelSpec, once: bool = False) -> nullcontext[LocalBlocks]:
         table = self.select(spec.columns)

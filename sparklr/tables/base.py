@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, Protocol, Self
 
-from sparklr.data.aggregator import Aggregator
+from sparklr.data.aggregator import Aggregator, Blocks
 from sparklr.data.names import Names
 from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError
@@ -44,7 +44,7 @@ _SQL_TYPES = {
 }
 
 
-class TableBlocks(Aggregator, Protocol):
+class TableBlocks(Blocks, Protocol):
     """A table's packed rows, and the resources that a pass over them has."""
 
     @property

@@ -1,8 +1,9 @@
 """From pandas' columns to Arrow's, and from Arrow's types to Spark's names for them."""
 
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from sparklr.errors import InputError
@@ -17,8 +18,12 @@ _SQL_NAMES = {
     "uint8": "smallint", "uint16": "int", "uint32": "bigint", "uint64": "decimal(20,0)",
     "bool": "boolean", "null": "void", "large_string": "string", "date32[day]": "date",
 }  # fmt: skip
-# Few of Arrow's functions take the types on the left.
-_PLAINER = {"string_view": pa.large_string(), "halffloat": pa.float32(), "date64[ms]": pa.date32()}
+# Few of Arrow's functions take these types, whose ids are the keys.
+_PLAINER = {pa.float16().id: pa.float32(), pa.date64().id: pa.date32()}
+if hasattr(pa, "string_view"):
+    _PLAINER[pa.string_view().id] = pa.large_string()
+
+Values: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def sql_type(kind: pa.DataType) -> str:
@@ -35,38 +40,38 @@ def sql_type(kind: pa.DataType) -> str:
     return _SQL_NAMES.get(str(kind), str(kind))
 
 
-def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def plain(column: Values) -> Values:
     """Return the column in a type that Arrow's functions take."""
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):
-        return plain(pa.chunked_array([chunk.storage for chunk in column.chunks], kind.storage_type))
-    if pa.types.is_dictionary(kind) and (values := _PLAINER.get(str(kind.value_type))):
-        return column.cast(pa.dictionary(kind.index_type, values))
-    return column.cast(_PLAINER[str(kind)]) if str(kind) in _PLAINER else column
+        return plain(column.cast(kind.storage_type))
+    if isinstance(kind, pa.DictionaryType) and kind.value_type.id in _PLAINER:
+        return column.cast(pa.dictionary(kind.index_type, _PLAINER[kind.value_type.id]))
+    return column.cast(_PLAINER[kind.id]) if kind.id in _PLAINER else column
 
 
-def from_pandas(series: Any, name: str) -> pa.ChunkedArray:
+def from_pandas(series: Any, name: str) -> Values:
     """Convert a Series or an Index. NaN, None, NaT and NA all become null."""
     try:
-        array = _converted(series)
+        return plain(_converted(series))
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise InputError(
             f"Column {name!r} mixes values of different types, or has a type that Arrow lacks: {error}. "
             "Convert it with astype, or leave it out."
         ) from None
-    return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
 
 
-def _converted(series: Any) -> pa.Array | pa.ChunkedArray:
+def _converted(series: Any) -> Values:
+    dtype = series.dtype
+    if hasattr(dtype, "freq"):
+        return pa.array(series.array.to_timestamp().to_numpy(), from_pandas=True)
     # Arrow takes the bare values much faster than a Series, but they would lose a time zone.
-    values = series if hasattr(series.dtype, "tz") else series.values
-    if hasattr(values, "categories") and values.categories.dtype.name.startswith(("interval", "period")):
+    values = series if hasattr(dtype, "tz") else series.values
+    if hasattr(dtype, "categories") and dtype.categories.dtype.name.startswith(("interval", "period")):
         values = values.rename_categories(str)  # the bins of pandas.cut, for example
-    elif hasattr(series.dtype, "freq"):
-        values = series.array.to_timestamp().to_numpy()
-    elif hasattr(values, "to_dense"):
+    elif hasattr(dtype, "fill_value"):
         values = values.to_dense()
-    elif values.dtype == object and any(hasattr(value, "toArray") for value in values[:100]):
+    elif dtype.type is np.object_ and any(hasattr(value, "toArray") for value in values[:100]):
         # Spark's Vectors, as toPandas leaves them.
         fields = [value.__UDT__.serialize(value) if hasattr(value, "toArray") else value for value in values]
         return pa.array(fields, VECTOR, from_pandas=True)
