@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -26,11 +27,10 @@ class JvmStderr(io.TextIOBase):
         # Click tells a binary stream by whether it takes bytes.
         data = str.encode(text, errors="replace")
         with suppress(Exception):  # the JVM has gone, and with it whoever was listening
-            from pyspark import SparkContext
+            from sparklr.spark.compat import write_to_jvm_stderr
 
-            SparkContext._ensure_initialized()
-            jvm: Any = SparkContext._jvm
-            jvm.java.lang.System.err.write(data, 0, len(data))
+            if not write_to_jvm_stderr(data):
+                os.write(2, data)
         return len(text)
 
 

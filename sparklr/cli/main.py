@@ -71,8 +71,9 @@ def _stop(number: int, frame: FrameType | None) -> None:
 
 
 def _cancel_jobs() -> None:
-    with suppress(Exception):  # Spark may not have started
-        sys.modules["pyspark"].SparkContext._active_spark_context.cancelAllJobs()
+    # Spark may not have started, and an import here could wait on the interrupted thread.
+    with suppress(Exception):
+        sys.modules["sparklr.spark.compat"].cancel_all_jobs()
 
 
 def run(arguments: Sequence[str]) -> int:

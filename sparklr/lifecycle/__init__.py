@@ -1,1 +1,1 @@
-"""What happens to models after training: versions, promotion and drift."""
+"""The model store, and the checks that decide promotion. docs/retraining.md names the method of each check."""

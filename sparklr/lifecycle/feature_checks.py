@@ -22,14 +22,14 @@ from sparklr.lifecycle.periods import Clock
 _Z = 4.5
 # Each day that is promoted dilutes the champion's record of an effect, so pooled tests cannot wait as long.
 _Z_POOLED = 3.0
-_MORE_MISSING, _MORE_AT_ONE_VALUE, _FILLED_SHARE = 0.3, 0.4, 0.05
+_MORE_MISSING, _MORE_AT_ONE_VALUE, _FILLED_SHARE = 0.3, 0.4, 0.05  # shares of the rows
 _UNIT_FACTOR, _SHIFT_IN_SPREADS = 1.8, 4.0
-_VANISHED_SHARE, _LOST_SHARE, _RESHUFFLED_SHARE = 0.15, 0.3, 0.5
+_VANISHED_SHARE, _LOST_SHARE, _RESHUFFLED_SHARE = 0.15, 0.3, 0.5  # of the rows, in levels that went or moved
 _DAILY_UNIT_FACTOR = 30.0
-_POWER_KEPT = 0.3
+_POWER_KEPT = 0.3  # a feature with less than this share of its old effect has lost it
 # The share of a class that a feature may separate from the rest, and how much less if it never came near to that.
 _DECIDED_SHARE, _NEWLY_DECIDED_SHARE = 0.05, 0.02
-# From an AUC of 0.5, these reach 0.64 and 0.74. A category's levels are reranked in each interval, so it swings more.
+# Rises in d'. From an AUC of 0.5 they reach 0.64 and 0.74. A category's is noisier, as its levels are reranked.
 _NUMBER_JUMP, _CATEGORY_JUMP = 0.5, 0.9
 _LEAK = float(d_prime(0.99))
 _MOST_REGIMES, _MOST_POOLED = 5, 7

@@ -28,10 +28,10 @@ class Regime:
     first: int
     last: int
     rows: float
-    missing: Range  # the mean, and the most
-    top: Range  # likewise
+    missing: Range  # the mean share of missing values, and the highest
+    top: Range  # the same for the share of the commonest value
     power: Power
-    most_power: float | None  # None if the power is not known
+    most_power: float | None  # the highest d', or None if the power is not known
     scale: ScaleRange | None = None
     levels: dict[str, tuple[float, float]] = field(default_factory=dict)  # those that occur throughout
 

@@ -11,7 +11,7 @@ from sparklr.lifecycle.periods import SINGLE_PERIODS
 from sparklr.lifecycle.sampling import Sample
 
 _OLDER_INTERVALS, _FEWEST_ROWS = 14, 40
-_VALUES = 600_000  # of all the numbers, over all the intervals
+_VALUES = 600_000  # the most values to sort, over all numeric features and intervals
 _LISTED_LEVELS, _FEWEST_BEYOND = 30, 10
 _LOG_ALPHA = -25  # a value separates a class if the log-probability of its rows all being in it is below this
 

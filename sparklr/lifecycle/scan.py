@@ -17,7 +17,7 @@ from sparklr.model.segments import merged_by_segment
 
 SEGMENT_PERIODS = 60
 _MOST_CLASSES, _MOST_SEGMENTS = 20, 100
-_KEYS, _KEY_COLUMNS = 60_000, 12
+_KEYS, _KEY_COLUMNS = 60_000, 12  # rows that are hashed to count duplicates, and columns of each kind in the hash
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from sparklr.lifecycle.checks import Anomaly
 from sparklr.lifecycle.comparison import PairedSums
 from sparklr.model.result import Label
 
-_WORSE, _ODDS_FACTOR, _Z = 0.05, 1.5, 4.0
+_WORSE, _ODDS_FACTOR, _Z = 0.05, 1.5, 4.0  # relative loss, ratio of odds, and standard errors
 # A segment with one class has a loss near 0, of which any share is nothing.
 _NEGLIGIBLE = 1e-3
 _MOST_LISTED = 100

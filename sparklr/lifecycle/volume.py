@@ -11,11 +11,12 @@ from sparklr.lifecycle.checks import Anomaly
 from sparklr.lifecycle.noise import share_error
 from sparklr.lifecycle.periods import DAY, RECENT_PERIODS, Clock, Period, periods_to_check
 
-# A holiday or a storm can halve a day, and a campaign can add half to one.
+# A holiday or a storm can halve a day, and a campaign can add half to one. These are ratios to the expected rows.
 _FEWEST, _MOST = 0.25, 1.75
 _Z = 4.0
-_FULLY_COVERED, _MOST_GROWN = 0.95, 3.0
-_LONG_HISTORY = 21
+_COMPLETE = 0.95  # the share of a period that must lie inside the window
+_MOST_GROWN = 3.0  # the largest factor of growth that is extrapolated
+_LONG_HISTORY = 21  # periods
 # A holiday thins every hour, but a load that was cut short leaves some hours empty.
 _FEWEST_IF_IDLE, _IDLE, _FEWEST_TIMES = 0.75, 0.2, 100
 
@@ -41,9 +42,7 @@ def volume_anomalies(
     yield from _repeated_rows(now, seen, checked)
     if clock.length is None:
         return
-    known = {
-        at: period.rows for at, period in _from_first_load(seen or now, {}).items() if period.covered >= _FULLY_COVERED
-    }
+    known = {at: period.rows for at, period in _from_first_load(seen or now, {}).items() if period.covered >= _COMPLETE}
     if not any(known.values()):
         return
     if (cadence := _cadence(known | {at: period.rows for at, period in now.items() if period.rows})) > 1:
@@ -59,7 +58,7 @@ def volume_anomalies(
         rows, covered = now[at].rows, now[at].covered
         # A table may begin at any hour, and traffic is not spread evenly over a period.
         least = 0.0 if at == min(now) and not seen else fewest * max(2 * covered - 1, 0)
-        if cut_short := least and covered >= _FULLY_COVERED and idle.get(at, 0) > _IDLE:
+        if cut_short := least and covered >= _COMPLETE and idle.get(at, 0) > _IDLE:
             least = _FEWEST_IF_IDLE
         expected = _expected(at, known, clock, by_phase=cadence == 1)
         before = known.get(at) if seen else None
@@ -73,7 +72,7 @@ def volume_anomalies(
             amount = f"{rows:,.0f} rows, {rows / max(usual, 1):.1%} of the" if rows else "no rows, against the"
             pause = f", and none at times that usually bring {idle[at]:.0%} of them" if cut_short else ""
             yield Anomaly("volume", kind, f"The table has {amount} usual {usual:,.0f}, {{when}}{pause}.", (at,))
-        elif covered >= _FULLY_COVERED:
+        elif covered >= _COMPLETE:
             # Sound periods join the history, so that growth since the champion is followed.
             known[at] = rows
 
