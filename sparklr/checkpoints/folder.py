@@ -36,6 +36,11 @@ class Checkpoints:
         self._saved: dict[str, list[int]] = {}
         self._cost, self._saved_at = 0.0, 0.0
 
+    def only_others_exist(self) -> bool:
+        """Return whether the folder has checkpoints, and none of them is this fit's."""
+        keys = {key for key, _, _ in self._listing()}
+        return bool(keys) and self._fingerprint[:16] not in keys
+
     def restore(self, stage: str, runs: Sequence[SolverRun]) -> int | None:
         """Put the runs where the newest whole checkpoint of ``stage`` left them, and return its iteration."""
         found = [int(number) for key, name, number in self._listing() if (key, name) == (self._fingerprint[:16], stage)]

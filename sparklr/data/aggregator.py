@@ -19,8 +19,35 @@ class Aggregator(Protocol):
         """
 
 
+class Each(list[Any]):
+    """Several results of one kernel, which add entry by entry. None stands for no rows."""
+
+    def __add__(self, other: list[Any]) -> "Each":
+        return Each(b if a is None else a if b is None else a + b for a, b in zip(self, other, strict=True))
+
+    __iadd__ = __add__  # type: ignore[assignment]
+
+
 class Blocks(Aggregator, Protocol):
-    """A table's packed rows."""
+    """A table's packed rows, and the resources that a pass over them has."""
+
+    @property
+    def fingerprint(self) -> tuple[int, int] | None:
+        """The rows' count and digest, which are known after the first pass."""
+
+    @property
+    def on_driver(self) -> Aggregator | None:
+        """The rows, if they are few enough to be one partition in this process."""
+
+    @property
+    def cores(self) -> int: ...
+
+    @property
+    def result_bytes(self) -> int:
+        """The most that one pass may return."""
+
+    def gather_if_small(self, size: int) -> None:
+        """Bring the rows to this process if ``size``, their packed size in bytes, is small."""
 
     def cached(self, transform: Callable[[Iterable[Any]], Iterable[Any]]) -> Aggregator:
         """Return an aggregator whose kernels read ``transform(blocks)``, which is computed once if there is room."""
@@ -68,6 +95,23 @@ class Mapped:
 
     def aggregate(self, kernel: Callable[..., Sums], *args: Any, nbytes: int = 0) -> Sums:
         return self.data.aggregate(MappedKernel(kernel, self.change), *args, nbytes=nbytes)
+
+
+@dataclass(frozen=True)
+class Transformed:
+    """Kernels read ``transform(blocks)``, which is computed anew in every pass."""
+
+    data: Aggregator
+    transform: Callable[[Iterable[Any]], Iterable[Any]]
+
+    def aggregate(self, kernel: Callable[..., Sums], *args: Any, nbytes: int = 0) -> Sums:
+        return self.data.aggregate(_transformed, self.transform, kernel, args, nbytes=nbytes)
+
+
+def _transformed(
+    blocks: Iterable[Any], transform: Callable[..., Any], kernel: Callable[..., Sums], args: tuple
+) -> Sums:
+    return kernel(transform(blocks), *args)
 
 
 def gather(blocks: Iterable[Any]) -> list[Any]:

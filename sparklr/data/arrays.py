@@ -11,8 +11,6 @@ from sparklr.backports import PYARROW
 from sparklr.errors import InputError
 
 MISSING = "(missing)"
-# Joins the two levels of a crossed category. It is ASCII's unit separator, so no real level holds it.
-CROSS = "\x1f"
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,6 @@ class Coded:
 
     codes: np.ndarray
     levels: pa.Array
-    values: np.ndarray | None = None  # the number that multiplies each row's indicator
 
 
 def decoded(array: pa.Array) -> pa.Array:
@@ -86,13 +83,6 @@ def as_coded(array: pa.Array, name: str) -> Coded:
         merged = pc.dictionary_encode(levels.fill_null(MISSING))
         codes, levels = merged.indices.to_numpy()[codes], merged.dictionary
     return Coded(codes, levels)
-
-
-def crossed(first: Coded, second: Coded) -> Coded:
-    pairs, codes = np.unique(first.codes * np.int64(len(second.levels)) + second.codes, return_inverse=True)
-    left, right = np.divmod(pairs, max(len(second.levels), 1))
-    levels = pc.binary_join_element_wise(first.levels.take(left), second.levels.take(right), CROSS)
-    return Coded(codes.astype(np.int32), levels)
 
 
 def is_missing(array: pa.Array) -> np.ndarray:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from sparklr.data.arrays import Coded, as_floats, as_matrix, crossed
-from sparklr.data.levels import as_levels, refuse_other_encodings, refuse_rounded_ids
-from sparklr.data.spec import Category, Hashed, ModelSpec, Number
-from sparklr.data.vectors import Vectors, as_hashed, as_vectors
+from sparklr.data.arrays import Coded, as_floats, as_matrix
+from sparklr.data.levels import refuse_other_encodings, refuse_rounded_ids
+from sparklr.data.spec import ModelSpec
+from sparklr.data.vectors import Vectors
 
 
 @dataclass
@@ -28,7 +28,6 @@ class Block:
     sample_weight: np.ndarray | None = None
     trials: np.ndarray | None = None  # how many trials each row stands for, when the label counts successes
     source: np.ndarray | None = None  # with trials, the table's row that each row comes from
-    repeats: int = 0  # rows that repeat another's features, because a table row had both successes and failures
     position: np.ndarray | None = None
     key: np.ndarray | None = None
     held_out: bool = False
@@ -38,7 +37,7 @@ class Block:
 
     @property
     def nbytes(self) -> int:
-        """Roughly."""
+        """Roughly the block's size in memory."""
         coded = sum(4 * self.n_rows + column.levels.nbytes for column in self.categories)
         return self.numbers.nbytes + coded + sum(12 * v.values.size for v in self.vectors) + 16 * self.n_rows
 
@@ -46,6 +45,11 @@ class Block:
     def first_outcomes(self) -> np.ndarray | None:
         """With trials, a mask that has each of the table's rows once."""
         return None if self.source is None else np.diff(self.source, prepend=-1) > 0
+
+    @property
+    def repeats(self) -> int:
+        """How many rows repeat another's features, because a row of the table had both successes and failures."""
+        return 0 if self.source is None else int(np.count_nonzero(np.diff(self.source) == 0))
 
     def flag(self, column: str, fault: str, rows: np.ndarray) -> None:
         if count := int(rows.sum()):
@@ -58,18 +62,14 @@ def training_blocks(blocks: Iterable[Block]) -> Iterator[Block]:
 
 
 def pack_features(batch: pa.RecordBatch, spec: ModelSpec) -> Block:
-    numbers = _numbers(batch, spec.numbers)
-    categories = [_category(batch, feature) for feature in spec.categories]
+    numbers = as_matrix(batch, [number.name for number in spec.numbers])
+    categories, vectors = [each.read(batch) for each in spec.categories], [each.read(batch) for each in spec.vectors]
     if spec.label is not None:
         # Rows to be scored are held against the model's own levels instead, which SQL can do too.
-        for name in {name for feature in spec.categories if not feature.exact for name in feature.keys}:
-            refuse_rounded_ids(batch[name], name)
         for category, coded in zip(spec.categories, categories, strict=True):
+            if not category.exact:
+                refuse_rounded_ids(batch[category.name], category.name)
             refuse_other_encodings(coded.levels, f"Column {category.name!r}")
-    vectors = [
-        as_hashed(batch, feature) if isinstance(feature, Hashed) else as_vectors(batch[feature.name], feature.name)
-        for feature in spec.vectors
-    ]
     block = Block(batch.num_rows, numbers, np.zeros(numbers.shape[1], int), categories, vectors)
     with np.errstate(invalid="ignore", over="ignore"):
         # One product finds the columns worth a closer look, far faster than testing every value.
@@ -86,25 +86,3 @@ def pack_features(batch: pa.RecordBatch, spec: ModelSpec) -> Block:
         block.offset = as_floats(batch[spec.offset], spec.offset)
         block.flag(spec.offset, "missing or infinite offsets", ~np.isfinite(block.offset))
     return block
-
-
-def _numbers(batch: pa.RecordBatch, features: list[Number]) -> np.ndarray:
-    firsts = [feature.columns[0] for feature in features]
-    if all(len(feature.columns) == 1 for feature in features):
-        return as_matrix(batch, firsts)
-    names = list(dict.fromkeys(column for feature in features for column in feature.columns))
-    values = dict(zip(names, as_matrix(batch, names).T, strict=True))
-    matrix = np.ones((batch.num_rows, len(features)), order="F")
-    with np.errstate(invalid="ignore", over="ignore"):
-        for product, feature in zip(matrix.T, features, strict=True):
-            for column in feature.columns:
-                product *= values[column]
-    return matrix
-
-
-def _category(batch: pa.RecordBatch, feature: Category) -> Coded:
-    pairs = zip(feature.keys, feature.numeric, strict=True)
-    keys = [as_levels(batch[name], name, feature.exact, numeric) for name, numeric in pairs]
-    coded = keys[0] if len(keys) == 1 else crossed(*keys)
-    values = None if feature.times is None else as_floats(batch[feature.times], feature.times)
-    return Coded(coded.codes, coded.levels, values)

@@ -1,4 +1,4 @@
-"""Levels and labels that a survey found spelled in more than one way."""
+"""Levels and labels that the training rows spell in more than one way."""
 
 import unicodedata
 from dataclasses import replace
@@ -17,15 +17,15 @@ _MOST_NAMED = 3
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 
 
-def with_merged_labels(found: Statistics) -> Statistics:
+def with_merged_labels(statistics: Statistics) -> Statistics:
     """Count labels with one canonical spelling as one, under the spelling that most training rows have.
 
     Predictions are given in that spelling, so that they equal the labels in the user's table.
     """
-    for labels in (found.labels, found.holdout_labels):
+    for labels in (statistics.labels, statistics.holdout_labels):
         refuse_other_encodings(labels.values, "The label")
-    texts, commonest = found.labels.values.to_pylist(), dict[str, str]()
-    for _, text in sorted(zip(-found.labels.rows, texts, strict=True)):
+    texts, commonest = statistics.labels.values.to_pylist(), dict[str, str]()
+    for _, text in sorted(zip(-statistics.labels.rows, texts, strict=True)):
         commonest.setdefault(canonical(text), text)
 
     def merged(labels: Levels) -> Levels:
@@ -34,18 +34,18 @@ def with_merged_labels(found: Statistics) -> Statistics:
             return labels
         return Levels.none() + replace(labels, values=pa.array(spelled, pa.string()))
 
-    return replace(found, labels=merged(found.labels), holdout_labels=merged(found.holdout_labels))
+    return replace(statistics, labels=merged(statistics.labels), holdout_labels=merged(statistics.holdout_labels))
 
 
-def misspelling_notes(spec: ModelSpec, found: Statistics) -> list[str]:
+def misspelling_notes(spec: ModelSpec, statistics: Statistics) -> list[str]:
     """Name the rare levels and labels that differ from a common one only in case, accents or spacing."""
     columns = {
-        feature.name: levels
-        for feature, levels in zip(spec.categories, found.categories, strict=True)
-        if len(feature.columns) == 1 and not feature.numeric[0]
+        category.name: levels
+        for category, levels in zip(spec.categories, statistics.categories, strict=True)
+        if not category.numeric
     }
     notes = []
-    for name, levels in (columns | {str(spec.label): found.labels}).items():
+    for name, levels in (columns | {str(spec.label): statistics.labels}).items():
         if slips := _slips(levels):
             more = f", and {len(slips) - _MOST_NAMED:,} more" if len(slips) > _MOST_NAMED else ""
             notes.append(

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from sparklr.errors import InputError, listing, suggestion
 
+INTERCEPT = "(intercept)"  # among the names of coefficients
+
 
 class Names:
     """An exact match wins; failing that, case does not matter."""

@@ -10,17 +10,18 @@ from sparklr.backports import concat_batches
 from sparklr.data.arrays import as_coded, as_floats, as_microseconds, is_missing
 from sparklr.data.block import Block, pack_features
 from sparklr.data.hashing import hash_rows, hash_text, mix
-from sparklr.data.spec import Hashed, ModelSpec, Span, Split
+from sparklr.data.inputs import HashedColumns
+from sparklr.data.spec import ModelSpec, Span, Split
 from sparklr.data.trials import outcomes
 from sparklr.data.vectors import looks_sparse
 from sparklr.linalg.column_blocks import Dense
 
 
 def _block_rows(batch: pa.RecordBatch, spec: ModelSpec) -> int:
-    """Few enough to be read twice from the CPU's cache, and enough to hide Python's costs."""
+    """A block has few enough rows to be read twice from the CPU's cache, and enough to hide Python's costs."""
     # A sparse block costs something for each column that it touches, which rewards larger ones.
-    sparse = any(isinstance(feature, Hashed) or looks_sparse(batch[feature.name]) for feature in spec.vectors)
-    row_bytes = max(batch.nbytes / len(batch), 8 * len(spec.numbers), 8)
+    sparse = any(isinstance(each, HashedColumns) or looks_sparse(batch[each.name]) for each in spec.vectors)
+    row_bytes = max(batch.nbytes / len(batch), 8 * max(len(spec.numbers), spec.dense_width, 1))
     fewest = min(2048, max((32 << 20) // row_bytes, 1))
     return int(np.clip(((32 if sparse else 8) << 20) // row_bytes, fewest, 65536))
 
@@ -105,14 +106,14 @@ def _labelled(batch: pa.RecordBatch, spec: ModelSpec, position: np.ndarray | Non
         block = _weighted(batch, spec)
         block.label, block.position = as_coded(batch[spec.label], spec.label), position
         return block
-    found = outcomes(batch, spec.label, spec.trials)
-    block = _weighted(batch.take(found.rows), spec)
-    block.label, block.position = found.label, None if position is None else position[found.rows]
-    block.trials, block.source, block.repeats = found.count, found.rows, len(found.rows) - len(batch)
-    block.sample_weight = found.count * (1 if block.sample_weight is None else block.sample_weight)
+    split_rows = outcomes(batch, spec.label, spec.trials)
+    block = _weighted(batch.take(split_rows.rows), spec)
+    block.label, block.position = split_rows.label, None if position is None else position[split_rows.rows]
+    block.trials, block.source = split_rows.count, split_rows.rows
+    block.sample_weight = split_rows.count * (1 if block.sample_weight is None else block.sample_weight)
     if block.n_missing.any():
         block.n_missing = np.isnan(block.numbers[block.first_outcomes]).sum(axis=0)
-    for (column, fault), rows in found.faults.items():
+    for (column, fault), rows in split_rows.faults.items():
         block.flag(column, fault, rows)
     return block
 
@@ -132,6 +133,14 @@ def _weighted(batch: pa.RecordBatch, spec: ModelSpec) -> Block:
 
 
 def _fingerprint(block: Block, keyed: bool) -> None:
+    key = row_hashes(block)
+    block.digest = int(key.sum())
+    if keyed:
+        block.key = _made_distinct(key, block.digest)
+
+
+def row_hashes(block: Block) -> np.ndarray:
+    """Hash all that each row holds. Checkpoints are split_rows by the sum of these, so they must never change."""
     assert block.label is not None
     hashes = [hash_rows(Dense(block.numbers, np.arange(block.numbers.shape[1])))]
     hashes += [hash_rows(vectors.part) for vectors in block.vectors]
@@ -141,9 +150,7 @@ def _fingerprint(block: Block, keyed: bool) -> None:
     key = mix(hashes[0])
     for other in hashes[1:]:
         key = mix(key ^ other)
-    block.digest = int(key.sum())
-    if keyed:
-        block.key = _made_distinct(key, block.digest)
+    return key
 
 
 def _made_distinct(key: np.ndarray, salt: int) -> np.ndarray:

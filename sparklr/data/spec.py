@@ -1,67 +1,10 @@
-"""Which columns are read and what is made of them. All of this is known before any row is seen."""
+"""Which columns are read, and the part that each plays. All of this is known before any row is seen."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-
-@dataclass(frozen=True)
-class Number:
-    """A numeric column, or a product of several."""
-
-    columns: tuple[str, ...]
-    kind: Literal["number"] = "number"
-
-    @property
-    def name(self) -> str:
-        powers = Counter(self.columns).items()
-        return ":".join(column if power == 1 else f"{column}^{power}" for column, power in powers)
-
-
-@dataclass(frozen=True)
-class Category:
-    """The levels of a column, or of two columns crossed; with ``times``, a slope for each level."""
-
-    keys: tuple[str, ...]
-    numeric: tuple[bool, ...]  # which keys have their levels in numeric order
-    times: str | None = None
-    kind: Literal["category"] = "category"
-    exact: bool = field(default=False, repr=False)  # levels keep their spelling, as in format 1 models
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.keys if self.times is None else (*self.keys, self.times)
-
-    @property
-    def name(self) -> str:
-        return ":".join(self.columns)
-
-
-@dataclass(frozen=True)
-class Vector:
-    """An array or Vector column, dense or sparse."""
-
-    name: str
-    kind: Literal["vector"] = "vector"
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.name,)
-
-
-@dataclass(frozen=True)
-class Hashed:
-    """Columns whose levels are hashed into one shared set of buckets."""
-
-    columns: tuple[str, ...]
-    bits: int
-    name: str = "(hashed)"
-    kind: Literal["hashed"] = "hashed"
-    exact: bool = field(default=False, repr=False)  # as for a category
-
-
-Feature = Number | Category | Vector | Hashed
+from sparklr.data.inputs import Input, LevelColumn, NumberColumn, VectorInput
 
 
 @dataclass(frozen=True)
@@ -92,19 +35,20 @@ class Trials:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    features: tuple[Feature, ...]
+    inputs: tuple[Input, ...]
     label: str | None = None  # without one, the rows are for scoring, and none is dropped
     weight: str | None = None
     offset: str | None = None
     split: Split | None = None
     missing: Literal["impute", "drop", "error"] = "impute"
     keyed: bool = False  # keep a key per row, to deal the rows into folds
-    segment: str | None = field(default=None, repr=False)  # not in the repr, which identifies a checkpoint's run
-    trials: Trials | None = field(default=None, repr=False)
+    segment: str | None = None
+    trials: Trials | None = None
+    dense_width: int = 0  # the design's dense columns, which limit a block's rows if there are many products
 
     @cached_property
     def feature_columns(self) -> list[str]:
-        return list(dict.fromkeys(column for feature in self.features for column in feature.columns))
+        return list(dict.fromkeys(column for each in self.inputs for column in each.columns))
 
     @cached_property
     def columns(self) -> list[str]:
@@ -114,13 +58,18 @@ class ModelSpec:
         return list(dict.fromkeys([*self.feature_columns, *(name for name in roles if name is not None)]))
 
     @cached_property
-    def numbers(self) -> list[Number]:
-        return [feature for feature in self.features if isinstance(feature, Number)]
+    def numbers(self) -> list[NumberColumn]:
+        return [each for each in self.inputs if isinstance(each, NumberColumn)]
 
     @cached_property
-    def categories(self) -> list[Category]:
-        return [feature for feature in self.features if isinstance(feature, Category)]
+    def categories(self) -> list[LevelColumn]:
+        return [each for each in self.inputs if isinstance(each, LevelColumn)]
 
     @cached_property
-    def vectors(self) -> list[Vector | Hashed]:
-        return [feature for feature in self.features if isinstance(feature, Vector | Hashed)]
+    def vectors(self) -> list[VectorInput]:
+        return [each for each in self.inputs if isinstance(each, VectorInput)]
+
+    @cached_property
+    def slots(self) -> dict[Input, int]:
+        """Where each input is among a block's numbers, categories or vectors."""
+        return {each: slot for kind in (self.numbers, self.categories, self.vectors) for slot, each in enumerate(kind)}

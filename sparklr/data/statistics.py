@@ -1,18 +1,19 @@
-"""The first pass: counts, moments and levels, from which the driver freezes the encoder."""
+"""The first pass: counts, moments and levels, to which the terms are fitted."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, field
 from operator import add
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparklr.data.aggregator import Each
 from sparklr.data.arrays import Coded
 from sparklr.data.block import Block
-from sparklr.data.spec import Category, Hashed, ModelSpec, Vector
+from sparklr.data.inputs import Input, VectorInput
+from sparklr.data.spec import ModelSpec
 from sparklr.data.spelling import canonical
 from sparklr.data.vectors import Vectors, same_width
 from sparklr.errors import InputError
@@ -24,7 +25,7 @@ MAX_CLASSES = 1_000
 
 
 class TooManyLevels(InputError):
-    """Raised as soon as a task knows, with the columns; the driver knows how to word the fix."""
+    """A task raises this with the columns' names as soon as it knows. The driver words the message."""
 
 
 @dataclass(frozen=True)
@@ -73,11 +74,11 @@ class Occupied:
         return Occupied(self.name, width, columns, merged)
 
 
-class _VectorTally:
+class _VectorMoments:
     """Moments are kept only for the columns that occur, which may be few of a vector's millions."""
 
-    def __init__(self, feature: Vector | Hashed) -> None:
-        self.name = feature.name
+    def __init__(self, vector: VectorInput) -> None:
+        self.name = vector.name
         self.width: int | None = None
         self.slots = np.zeros(0, np.int32)  # where each column's moments are, or 0
         self.moments, self.used = Moments.zeros(1), 1
@@ -117,17 +118,27 @@ class RowCounts:
         rows = self.rows + other.rows, self.holdout_rows + other.holdout_rows
         return RowCounts(*rows, self.dropped + other.dropped, self.faults + other.faults)
 
+    def refuse_empty(self, purpose: str) -> None:
+        if self.rows:
+            return
+        reasons = [f"{count:,} {'' if 'outside' in why else 'with '}{why}" for why, count in self.dropped.items()]
+        reasons += [f"{self.holdout_rows:,} in the holdout (choose a smaller `holdout`)"] * bool(self.holdout_rows)
+        fix = " Exclude the emptiest columns, or set `missing` to impute." * ("missing values" in self.dropped)
+        raise InputError(
+            f"There are 0 rows to {purpose}" + (f": it has {', '.join(reasons)}.{fix}" if reasons else ".")
+        )
+
     def refuse_faults(self) -> None:
-        found = [
+        faults = [
             f"{column!r} has {fault} in {count:,} row{'s' * (count > 1)}"
             for (column, fault), count in self.faults.most_common(5)
         ]
-        if found:
-            raise InputError(f"Column {'; '.join(found)}. Mend those rows, or leave them out with `where`.")
+        if faults:
+            raise InputError(f"Column {'; '.join(faults)}. Mend those rows, or leave them out with `where`.")
 
 
 @dataclass
-class Weights:
+class WeightSums:
     """Sums over the training rows, for both of the things that their weights may mean."""
 
     fractional: int = 0  # rows whose weight is not a whole number
@@ -138,7 +149,7 @@ class Weights:
     offset: float = 0.0  # weighted
 
     @classmethod
-    def of(cls, block: Block, weight: np.ndarray | None) -> "Weights":
+    def of(cls, block: Block, weight: np.ndarray | None) -> "WeightSums":
         """``weight`` is each row's whole weight, with that of its class."""
         offset = 0.0 if block.offset is None else float(block.offset.sum() if weight is None else block.offset @ weight)
         if weight is None:
@@ -149,83 +160,91 @@ class Weights:
         fractional = int(np.count_nonzero(counts / trials % 1))
         return cls(fractional, float(counts.sum()), float(trials.sum()), count_squares, trial_squares, offset)
 
-    def __add__(self, other: "Weights") -> "Weights":
-        return Weights(*map(add, astuple(self), astuple(other)))
+    def observations(self, weight_kind: str | None) -> float:
+        return self.counts if weight_kind == "frequency" else self.trials
+
+    def __add__(self, other: "WeightSums") -> "WeightSums":
+        return WeightSums(*map(add, astuple(self), astuple(other)))
+
+
+@dataclass(frozen=True)
+class NumberStatistics:
+    """The moments of some numbers where they are present, and how many rows lack each."""
+
+    moments: Moments
+    n_missing: np.ndarray
+
+    def __add__(self, other: "NumberStatistics") -> "NumberStatistics":
+        return NumberStatistics(self.moments + other.moments, self.n_missing + other.n_missing)
 
 
 @dataclass
 class Statistics:
-    """Of the training rows, but for the census, the size and the holdout's labels."""
+    """What the first pass learns. The first three fields cover the holdout too, and the rest only the training rows."""
 
     row_counts: RowCounts
-    labels: Levels
+    size: int  # in bytes, packed
     holdout_labels: Levels
-    numbers: Moments
-    n_missing: np.ndarray
-    categories: list[Levels]
-    vectors: list[Occupied]
-    weights: Weights = field(default_factory=Weights)
-    size: int = 0  # bytes, packed
+    labels: Levels
+    weights: WeightSums
+    numbers: NumberStatistics
+    categories: Each  # of Levels
+    vectors: Each  # of Occupied
 
     def __add__(self, other: "Statistics") -> "Statistics":
-        merged = {name: _sum(mine, getattr(other, name)) for name, mine in vars(self).items()}
-        return Statistics(**merged)
+        return Statistics(**{name: mine + getattr(other, name) for name, mine in vars(self).items()})
 
-
-def _sum(first: Any, second: Any) -> Any:
-    if isinstance(first, list) and isinstance(second, list):
-        return [a + b for a, b in zip(first, second, strict=True)]
-    return first + second
+    def by_input(self, spec: ModelSpec) -> dict[Input, NumberStatistics | Levels | Occupied]:
+        singly = np.arange(len(spec.numbers))[:, None]
+        numbers = [NumberStatistics(self.numbers.moments[one], self.numbers.n_missing[one]) for one in singly]
+        inputs: list[Input] = [*spec.numbers, *spec.categories, *spec.vectors]
+        return dict(zip(inputs, [*numbers, *self.categories, *self.vectors], strict=True))
 
 
 def gather_statistics(
     blocks: Iterable[Block], spec: ModelSpec, class_weight: Mapping[str, float] | None = None
 ) -> Statistics:
-    width, tallies = len(spec.numbers), [_VectorTally(feature) for feature in spec.vectors]
-    levels = [Levels.none() for _ in spec.categories]
-    found = Statistics(
-        RowCounts(), Levels.none(), Levels.none(), Moments.zeros(width), np.zeros(width, int), levels, []
-    )
+    width, vectors = len(spec.numbers), [_VectorMoments(vector) for vector in spec.vectors]
+    numbers = NumberStatistics(Moments.zeros(width), np.zeros(width, int))
+    levels = Each(Levels.none() for _ in spec.categories)
+    total = Statistics(RowCounts(), 0, Levels.none(), Levels.none(), WeightSums(), numbers, levels, Each())
     for block in blocks:
         assert block.label is not None
-        found.row_counts += RowCounts.of(block)
-        found.size += block.nbytes
-        if found.row_counts.faults or not block.n_rows:
+        total.row_counts += RowCounts.of(block)
+        total.size += block.nbytes
+        if total.row_counts.faults or not block.n_rows:
             continue
         if block.held_out:
-            found.holdout_labels += Levels.of(block.label, None)
+            total.holdout_labels += Levels.of(block.label, None)
         else:
-            _add_training_rows(found, tallies, block, class_weight)
-        refuse_many_levels(found, spec.label, spec.categories)
-    found.vectors = [tally.occupied() for tally in tallies]
-    return found
+            weight = training_weight(block, class_weight)
+            total.labels += Levels.of(block.label, weight)
+            total.weights += WeightSums.of(block, weight)
+            total.numbers += NumberStatistics(moments(Dense(block.numbers, np.arange(width)), weight), block.n_missing)
+            total.categories += Each(Levels.of(coded, weight, block.first_outcomes) for coded in block.categories)
+            for running, packed in zip(vectors, block.vectors, strict=True):
+                running.add(packed, weight)
+        refuse_many_levels(total, spec)
+    total.vectors = Each(running.occupied() for running in vectors)
+    return total
 
 
-def _add_training_rows(
-    found: Statistics, tallies: list[_VectorTally], block: Block, class_weight: Mapping[str, float] | None
-) -> None:
+def training_weight(block: Block, class_weight: Mapping[str, float] | None) -> np.ndarray | None:
+    """Return each row's weight times its class's. ``class_weight`` is keyed by the labels' canonical spelling."""
+    if class_weight is None:
+        return block.sample_weight
     assert block.label is not None
-    weight = block.sample_weight
-    if class_weight is not None:
-        extra = np.array([class_weight.get(canonical(level), 1) for level in block.label.levels.to_pylist()], float)
-        weight = extra[block.label.codes] * (1 if weight is None else weight)
-    found.labels += Levels.of(block.label, weight)
-    found.weights += Weights.of(block, weight)
-    found.numbers += moments(Dense(block.numbers, np.arange(len(block.n_missing))), weight)
-    found.n_missing += block.n_missing
-    for index, coded in enumerate(block.categories):
-        found.categories[index] += Levels.of(coded, weight, block.first_outcomes)
-    for tally, vectors in zip(tallies, block.vectors, strict=True):
-        tally.add(vectors, weight)
+    by_code = np.array([class_weight.get(canonical(level), 1) for level in block.label.levels.to_pylist()], float)
+    return by_code[block.label.codes] * (1 if block.sample_weight is None else block.sample_weight)
 
 
-def refuse_many_levels(found: Statistics, label: str | None, categories: Sequence[Category]) -> None:
-    if max(len(found.labels.values), len(found.holdout_labels.values)) > MAX_CLASSES:
+def refuse_many_levels(statistics: Statistics, spec: ModelSpec) -> None:
+    if max(len(statistics.labels.values), len(statistics.holdout_labels.values)) > MAX_CLASSES:
         raise InputError(
-            f"The label {label!r} has more than {MAX_CLASSES:,} distinct values, so it looks continuous. "
-            f'Make classes of it with an expression, such as --label "{label} > 0". '
+            f"The label {spec.label!r} has more than {MAX_CLASSES:,} distinct values, so it looks continuous. "
+            f'Make classes of it with an expression, such as --label "{spec.label} > 0". '
             "If it is a count or a share of successes, name the column of `trials`."
         )
-    pairs = zip(categories, found.categories, strict=True)
-    if crowded := [feature.keys for feature, levels in pairs if len(levels.values) > MAX_LEVELS]:
+    pairs = zip(spec.categories, statistics.categories, strict=True)
+    if crowded := [category.name for category, levels in pairs if len(levels.values) > MAX_LEVELS]:
         raise TooManyLevels(*crowded)

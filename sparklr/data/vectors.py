@@ -1,4 +1,4 @@
-"""From Arrow to parts of a design: arrays, Spark's Vectors and hashed levels."""
+"""From Arrow's lists and Spark's Vectors to columns of a design."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.data.arrays import as_floats
-from sparklr.data.hashing import hash_text
-from sparklr.data.levels import as_levels, refuse_rounded_ids
-from sparklr.data.spec import Hashed
 from sparklr.errors import InputError
 from sparklr.linalg.column_blocks import Dense, Sparse
 
@@ -77,15 +74,3 @@ def same_width(first: int | None, second: int | None, name: str) -> int | None:
             f"Column {name!r} has vectors of {first:,} values and of {second:,}. They must all be one length."
         )
     return second if first is None else first
-
-
-def as_hashed(batch: pa.RecordBatch, feature: Hashed) -> Vectors:
-    width = 1 << feature.bits
-    buckets = np.empty((len(feature.columns), batch.num_rows), np.int32)
-    for row, name in zip(buckets, feature.columns, strict=True):
-        if not feature.exact:
-            refuse_rounded_ids(batch[name], name)
-        coded = as_levels(batch[name], name, feature.exact)
-        (hash_text(coded.levels, name) % np.uint64(width)).astype(np.int32).take(coded.codes, out=row)
-    starts = np.arange(batch.num_rows + 1) * len(feature.columns)
-    return Vectors(Sparse.compact(np.ones(buckets.size), buckets.T.ravel(), starts, width), width)

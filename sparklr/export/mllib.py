@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.backports import parquet_writer
-from sparklr.data.spec import Hashed
+from sparklr.data.inputs import NumberColumn, VectorColumn
 from sparklr.errors import InputError
-from sparklr.export.sql import by_position
 from sparklr.model.scorer import Scorer
-from sparklr.terms.base import CategoryTerms, NumberTerms, Terms, VectorTerms
+from sparklr.terms.ops import Group, Impute, IsMissing, Positions, Value, inputs_of
 
 DATA_FILE = "data/part-00000-sparklr.parquet"
 METADATA_FILE = "metadata/part-00000"
@@ -40,36 +39,37 @@ _DENSE = 1
 
 
 def files(scorer: Scorer) -> dict[str, bytes]:
-    """In the order to write them: nothing loads until the metadata is there."""
+    """Return the files in the order to write them: nothing loads until the metadata is there."""
     if obstacle := _obstacle(scorer):
         raise InputError(f"MLlib cannot express this model: {obstacle}. Export it to sql or onnx instead.")
     # Two classes are always saved as binary, for which alone MLlib has a threshold.
     coef = scorer.coef[1:] - scorer.coef[:1] if len(scorer.coef) == 2 else scorer.coef
     slopes = [
-        by_position(coef, start, terms) if isinstance(terms, VectorTerms) else coef[:, [start]]
-        for start, terms in zip(scorer.encoder.starts, scorer.encoder.terms, strict=False)
+        group.by_position(coef[:, span]) if isinstance(group, Positions) else coef[:, span]
+        for span, group in scorer.encoder.groups
     ]
     return {DATA_FILE: _data(np.hstack(slopes), coef[:, 0]), METADATA_FILE: _metadata(scorer)}
 
 
 def _obstacle(scorer: Scorer) -> str | None:
-    if scorer.family == "ovr":
+    if scorer.family.sigmoid_first:
         return "its LogisticRegressionModel has no one-vs-rest probabilities"
     if scorer.offset is not None:
         return "it has no offset"
     if len(scorer.classes) > 2 and scorer.cutoff:
         return "it cannot withhold a prediction below a threshold"
-    return next(filter(None, map(_term_obstacle, scorer.encoder.terms)), None)
+    return next(filter(None, (_group_obstacle(group) for _, group in scorer.encoder.groups)), None)
 
 
-def _term_obstacle(terms: Terms) -> str | None:
-    if isinstance(terms, CategoryTerms) or isinstance(terms.feature, Hashed):
-        return f"it takes only numbers, and {terms.feature.columns[0]!r} is a category"
-    if isinstance(terms, NumberTerms) and len(terms.feature.columns) > 1:
-        return f"it does not multiply columns, as {terms.feature.name!r} needs"
-    if isinstance(terms, NumberTerms) and terms.indicator:
-        return f"it cannot impute, and {terms.feature.name!r} had missing values in training"
-    return None
+def _group_obstacle(group: Group) -> str | None:
+    match group:
+        case Value(_, Impute(NumberColumn())) | Positions(VectorColumn()):
+            return None
+        case Value(_, IsMissing(NumberColumn(name))):
+            return f"it cannot impute, and {name!r} had missing values in training"
+        case Value(name):
+            return f"it does not multiply columns, as {name!r} needs"
+    return f"it takes only numbers, and {next(inputs_of(group)).columns[0]!r} is a category"
 
 
 def _data(slopes: np.ndarray, intercepts: np.ndarray) -> bytes:

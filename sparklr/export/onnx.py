@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,25 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from sparklr import __version__
 from sparklr.data.arrays import MISSING
-from sparklr.data.spec import Hashed
+from sparklr.data.inputs import HashedColumns, NumberColumn
 from sparklr.errors import InputError, listing
 from sparklr.export.spellings import spellings, with_no_break_spaces
-from sparklr.export.sql import by_position
 from sparklr.model.column_types import ColumnType
 from sparklr.model.fitted import FittedModel
 from sparklr.model.scorer import Scorer
-from sparklr.terms.base import CategoryTerms, NumberTerms, VectorTerms
+from sparklr.terms.ops import (
+    Cross,
+    Impute,
+    Index,
+    Indicators,
+    IsMissing,
+    IsUnseen,
+    LookUp,
+    Multiply,
+    Positions,
+    Scalar,
+    Value,
+)
 
 MARK = b"\x12\x07sparklr"  # the producer's name, as it is serialised at the start of the file
 _ML = "ai.onnx.ml"
@@ -55,11 +66,8 @@ class _Graph:
         tensors = {name: numpy_helper.from_array(table) for name, table in tables.items()}
         return self.op("LabelEncoder", value, domain=_ML, **tensors)
 
-    def imputed(self, value: str, mean: float) -> str:
-        return self.op("Where", self.op("IsNaN", value), float(mean), value)
-
     def upright(self, value: str) -> str:
-        """From shape (rows,) to (rows, 1)."""
+        """Reshape (rows,) to (rows, 1)."""
         return self.op("Unsqueeze", value, [1])
 
     def _constant(self, value: Any) -> str:
@@ -97,7 +105,7 @@ def _check(scorer: Scorer, kinds: Mapping[str, str]) -> None:
                 "Train with that column as text."
             )
     for feature in scorer.spec.vectors:
-        if isinstance(feature, Hashed):
+        if isinstance(feature, HashedColumns):
             raise InputError(
                 f"ONNX cannot express this model: it has no operator that hashes {listing(feature.columns)} as "
                 "sparklr does. Train without `hash`, or score with sparklr."
@@ -106,77 +114,80 @@ def _check(scorer: Scorer, kinds: Mapping[str, str]) -> None:
         raise InputError(f"ONNX cannot express this model: no input can be named {listing(taken)}. Rename it.")
 
 
+class _Lowering:
+    """The operations in ONNX. Each returns the name of a value that has one entry for each row."""
+
+    def __init__(self, graph: _Graph, kinds: Mapping[str, str]) -> None:
+        self.graph, self.kinds = graph, kinds
+        self._indices: dict[Index, str] = {}
+
+    def scalar(self, op: Scalar) -> str:
+        graph = self.graph
+        match op:
+            case NumberColumn(name):
+                return graph.column(name)
+            case Impute(value, fill):
+                given = self.scalar(value)
+                return graph.op("Where", graph.op("IsNaN", given), float(fill), given)
+            case IsMissing(value):
+                return graph.op("Cast", graph.op("IsNaN", self.scalar(value)), to=TensorProto.DOUBLE)
+            case Multiply(factors):
+                return reduce(partial(graph.op, "Mul"), map(self.scalar, factors))
+            case IsUnseen(index):
+                return graph.op("Cast", graph.op("Equal", self.index(index), index.size), to=TensorProto.DOUBLE)
+
+    def index(self, op: Index) -> str:
+        if op not in self._indices:
+            self._indices[op] = self._cross(op) if isinstance(op, Cross) else self._look_up(op)
+        return self._indices[op]
+
+    def addend(self, group: Indicators | Positions, coef: np.ndarray) -> str:
+        """Return the group's part of the margin, shaped (rows, outputs)."""
+        graph = self.graph
+        if isinstance(group, Positions):
+            return graph.op("MatMul", graph.column(group.vector.name, width=group.width), group.by_position(coef).T)
+        picked = graph.op("Gather", coef.T, self.index(group.index))
+        return picked if group.slope is None else graph.op("Mul", picked, graph.upright(self.scalar(group.slope.value)))
+
+    def _cross(self, op: Cross) -> str:
+        graph, key = self.graph, self.index(op.factors[0])
+        for factor, radix in zip(op.factors[1:], op.radices[1:], strict=True):
+            key = graph.op("Add", graph.op("Mul", key, radix), self.index(factor))
+        return graph.look_up(key, {cell: place for place, cell in enumerate(op.keys.tolist())}, op.size)
+
+    def _look_up(self, op: LookUp) -> str:
+        graph, kind = self.graph, self.kinds[op.name]
+        places = {level: place for place, level in enumerate(op.levels.to_pylist())}
+        if kind in _AS_DOUBLES:
+            value = graph.column(op.name)
+            place = graph.look_up(value, _by_number(places), op.size)
+            return graph.op("Where", graph.op("IsNaN", value), places.get(MISSING, op.size), place)
+        spelled = places if op.column.exact or kind != "text" else _by_spelling(places)
+        return graph.look_up(graph.column(op.name, TensorProto.STRING), spelled, op.size)
+
+
 def _margin(graph: _Graph, scorer: Scorer, kinds: Mapping[str, str]) -> str:
-    """Shaped (rows, outputs)."""
-    encoder, coef = scorer.encoder, scorer.coef
-    addends = []
-    if numbers := encoder.placed(NumberTerms):
-        values = [graph.upright(value) for _, terms in numbers for value in _number(graph, terms)]
-        columns = [start + index for start, terms in numbers for index in range(terms.size)]
-        addends.append(graph.op("MatMul", graph.op("Concat", *values, axis=1), coef[:, columns].T))
-    places = []  # of each category: a row's place among its levels, and their count
-    for spare, (start, category) in enumerate(encoder.placed(CategoryTerms), encoder.starts[-1]):
-        places.append((_level_index(graph, category, kinds), category.size))
-        table = coef[:, [*range(start, start + category.size), spare]].T
-        picked = graph.op("Gather", table, places[-1][0])
-        if (times := category.feature.times) is not None:
-            picked = graph.op("Mul", picked, graph.upright(graph.imputed(graph.column(times), category.mean)))
-        addends.append(picked)
-    for index, pairs in scorer.unseen_pairs.items():
-        unseen, sides = graph.upright(graph.op("Equal", *places[index])), [places[side] for side in pairs.sides]
-        for table, (own, size), other in zip(pairs.tables, sides, sides[::-1], strict=True):
-            entry = graph.op("Add", own, graph.op("Where", graph.op("Equal", *other), size + 1, 0))
-            addends.append(graph.op("Where", unseen, graph.op("Gather", table.T, entry), 0.0))
-    for start, vector in encoder.placed(VectorTerms):
-        value = graph.column(vector.feature.name, width=vector.width)
-        addends.append(graph.op("MatMul", value, by_position(coef, start, vector).T))
+    """Return the margin, shaped (rows, outputs)."""
+    lowering, values, slopes, addends = _Lowering(graph, kinds), [], [], []
+    for group, coef in scorer.addends():
+        if isinstance(group, Value):
+            values.append(graph.upright(lowering.scalar(group.value)))
+            slopes.append(coef)
+        else:
+            addends.append(lowering.addend(group, coef))
+    if values:
+        addends.append(graph.op("MatMul", graph.op("Concat", *values, axis=1), np.hstack(slopes).T))
     if scorer.offset is not None:
         addends.append(graph.upright(graph.column(scorer.offset)))
     for name in () if scorer.imputes else scorer.scalar_columns:
         addends.append(graph.upright(graph.op("Where", _is_missing(graph, name, kinds[name]), np.nan, 0.0)))
-    return graph.op("Add", reduce(lambda a, b: graph.op("Add", a, b), addends), coef[:, 0])
+    return graph.op("Add", reduce(partial(graph.op, "Add"), addends), scorer.coef[:, 0])
 
 
 def _is_missing(graph: _Graph, name: str, kind: str) -> str:
     if kind in _AS_DOUBLES:
         return graph.op("IsNaN", graph.column(name))
     return graph.op("Cast", graph.look_up(graph.column(name, TensorProto.STRING), {MISSING: 1}, 0), to=TensorProto.BOOL)
-
-
-def _number(graph: _Graph, terms: NumberTerms) -> list[str]:
-    given = list(map(graph.column, terms.feature.columns))
-    imputed = [graph.imputed(value, mean) for value, mean in zip(given, terms.factor_means, strict=False)]
-    product = reduce(lambda a, b: graph.op("Mul", a, b), imputed or given)
-    values = [graph.imputed(product, terms.mean)]
-    if terms.indicator:
-        values.append(graph.op("Cast", graph.op("IsNaN", product), to=TensorProto.DOUBLE))
-    return values
-
-
-def _level_index(graph: _Graph, terms: CategoryTerms, kinds: Mapping[str, str]) -> str:
-    """The level's place among those of training, or their count if it is new."""
-    parts = zip(*map(terms.split, terms.levels), strict=True)
-    keys = zip(terms.feature.keys, parts, strict=True)
-    codes = [_codes(graph, key, kinds[key], levels, terms.feature.exact) for key, levels in keys]
-    if len(codes) == 1:
-        return codes[0][0]
-    (first, of_first), (second, of_second) = codes
-    base = terms.size + 1
-    pairs = {a * base + b: index for index, (a, b) in enumerate(zip(of_first, of_second, strict=True))}
-    return graph.look_up(graph.op("Add", graph.op("Mul", first, base), second), pairs, terms.size)
-
-
-def _codes(graph: _Graph, name: str, kind: str, levels: Sequence[str], exact: bool) -> tuple[str, list[int]]:
-    """The code of each row's value, and of each of ``levels``. A new value's is their count."""
-    codes = {level: index for index, level in enumerate(levels)}
-    if kind in _AS_DOUBLES:
-        value = graph.column(name)
-        found = graph.look_up(value, _by_number(codes), len(levels))
-        found = graph.op("Where", graph.op("IsNaN", value), codes.get(MISSING, len(levels)), found)
-    else:
-        spelled = codes if exact or kind != "text" else _by_spelling(codes)
-        found = graph.look_up(graph.column(name, TensorProto.STRING), spelled, len(levels))
-    return found, [codes[level] for level in levels]
 
 
 def _by_spelling(codes: Mapping[str, int]) -> dict[str, int]:
@@ -198,9 +209,9 @@ def _is_float32(number: float) -> bool:
 
 def _outcome(graph: _Graph, scorer: Scorer, margin: str) -> None:
     op, logits = graph.op, margin
-    if scorer.family == "binary":
+    if scorer.family.one_output:
         logits = op("Mul", margin, [0.0, 1.0])
-    elif scorer.family == "ovr":
+    elif scorer.family.sigmoid_first:
         tail = op("Log", op("Add", op("Exp", op("Neg", op("Abs", margin))), 1.0))
         logits = op("Sub", op("Min", margin, 0.0), tail)
     # Zero, unless a margin is infinite or NaN.

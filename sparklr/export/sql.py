@@ -1,13 +1,11 @@
 """A model in Spark SQL: its columns are encoded, summed into margins, and turned into an outcome."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from sparklr.data.arrays import CROSS, MISSING
-from sparklr.data.spec import Hashed
+from sparklr.data.arrays import MISSING
+from sparklr.data.inputs import HashedColumns, NumberColumn
 from sparklr.data.spelling import NO_BREAK_SPACES
 from sparklr.errors import InputError, listing
 from sparklr.export.spellings import ASCII_TWINS, all_spellings, spellings, usual_spellings
@@ -15,7 +13,20 @@ from sparklr.export.sql_text import NAN, array, column, double, labels, let, str
 from sparklr.model.column_types import OF_KIND, SQL_NAMES, ColumnType, accepted_types
 from sparklr.model.fitted import FittedModel
 from sparklr.model.scorer import Scorer
-from sparklr.terms.base import CategoryTerms, NumberTerms, VectorTerms
+from sparklr.terms.ops import (
+    Cross,
+    Group,
+    Impute,
+    Index,
+    Indicators,
+    IsMissing,
+    IsUnseen,
+    LookUp,
+    Multiply,
+    Positions,
+    Scalar,
+    Value,
+)
 
 MARK = "/* sparklr model, format 1 */"
 MAX_COEFFICIENTS = 200_000
@@ -24,25 +35,26 @@ _FULLY_SPELLED = 1_000
 
 
 def expression(fitted: FittedModel) -> str:
-    """One expression over the raw columns, whose value is a struct of prediction and probability."""
+    """Return one expression over the raw columns, whose value is a struct of prediction and probability."""
     scorer = fitted.scorer
     for feature in scorer.spec.vectors:
-        if isinstance(feature, Hashed):
+        if isinstance(feature, HashedColumns):
             raise InputError(
                 f"SQL cannot express this model: it has no function that hashes {listing(feature.columns)} as "
                 "sparklr does. Train without `hash`, or score with sparklr."
             )
-    widths = (terms.width if isinstance(terms, VectorTerms) else terms.size for terms in scorer.encoder.terms)
+    widths = (group.width if isinstance(group, Positions) else group.size for _, group in scorer.encoder.groups)
     if (count := sum(widths) * len(scorer.coef)) > MAX_COEFFICIENTS:
         raise InputError(
             f"SQL cannot express this model: Spark could not plan its {count:,} coefficients; the limit is "
             f"{MAX_COEFFICIENTS:,}. Export it to onnx, or score with sparklr."
         )
-    encoded = encode(scorer, fitted.read_spec.kinds, column, "row_.")
-    fields = ",\n".join(f"'{name}', {value}" for name, value in encoded.values.items())
-    scored = let("margin_", encoded.margin, "\n" + outcome(scorer, "margin_"))
-    row = f"case\n{_type_checks(fitted)}else named_struct(\n{fields}\n) end"
-    return MARK + "\n" + let("row_", row, "\n" + scored) + "\n"
+    lowering = Lowering(scorer, fitted.read_spec.kinds, column, "row{stage}_.")
+    text = let("margin_", lowering.margin, "\n" + outcome(scorer, "margin_"))
+    for stage, values in reversed(list(enumerate(lowering.stages))):
+        row = "named_struct(\n" + ",\n".join(f"'{name}', {value}" for name, value in values.items()) + "\n)"
+        text = let(f"row{stage}_", row if stage else f"case\n{_type_checks(fitted)}else {row} end", "\n" + text)
+    return f"{MARK}\n{text}\n"
 
 
 def _type_checks(fitted: FittedModel) -> str:
@@ -58,81 +70,87 @@ def _type_checks(fitted: FittedModel) -> str:
     return "".join(branches)
 
 
-@dataclass(frozen=True)
-class Encoded:
-    """In two steps, so that what every class uses is computed once."""
+class Lowering:
+    """The operations in Spark SQL. What the classes share is a named value, and so is computed once."""
 
-    values: dict[str, str]  # made from the raw columns
-    margin: str  # made from the values: a double if the model is binary, and else an array
-    unseen: dict[str, str]  # for each category, a condition on the values
+    def __init__(self, scorer: Scorer, kinds: Mapping[str, str], raw: Callable[[str], str], prefix: str) -> None:
+        """``raw`` gives a column's SQL. A value is referred to after ``prefix``, in which {stage} is filled in."""
+        self._kinds, self._raw, self._prefix = kinds, raw, prefix
+        self._indices: dict[Index, str] = {}
+        self._n_values = 0
+        self.stages: list[dict[str, str]] = [{}]  # the values by name; a stage uses the columns and earlier stages
+        n_outputs = len(scorer.coef)
+        addends = [list(map(double, scorer.coef[:, 0])), *(self._addend(*addend) for addend in scorer.addends())]
+        if scorer.offset is not None:
+            addends.append([self._named(_number(raw(scorer.offset)))] * n_outputs)
+        if not scorer.imputes and scorer.scalar_columns:
+            gaps = (missing(raw(name), kinds[name] == "numeric") for name in scorer.scalar_columns)
+            addends.append([self._named(total([f"if({gap}, {NAN}, 0D)" for gap in gaps]))] * n_outputs)
+        margins = [total(terms) for terms in zip(*addends, strict=True)]
+        self.margin = margins[0] if scorer.family.one_output else array(margins)
 
+    def is_unseen(self, index: Index) -> str:
+        return f"{self._index(index)} = {index.size}"
 
-def encode(scorer: Scorer, kinds: Mapping[str, str], raw: Callable[[str], str], prefix: str) -> Encoded:
-    """``raw`` gives the SQL of a column, and a value is referred to by its name after ``prefix``."""
-    values: dict[str, str] = {}
-    unseen: dict[str, str] = {}
+    def _named(self, value: str, stage: int = 0) -> str:
+        self.stages += [{} for _ in range(len(self.stages), stage + 1)]
+        self.stages[stage][name := f"v{self._n_values}"] = value
+        self._n_values += 1
+        return self._prefix.format(stage=stage) + name
 
-    def named(value: str) -> str:
-        values[name := f"v{len(values)}"] = value
-        return prefix + name
+    def _scalar(self, op: Scalar) -> str:
+        match op:
+            case NumberColumn(name):
+                return _number(self._raw(name))
+            case Impute(value, fill):
+                return f"nanvl({self._scalar(value)}, {double(fill)})"
+            case IsMissing(value):
+                return f"if(isnan({self._scalar(value)}), 1D, 0D)"
+            case Multiply(factors):
+                return " * ".join(map(self._scalar, factors))
+            case IsUnseen(index):
+                return f"if({self.is_unseen(index)}, 1D, 0D)"
 
-    encoder, coef = scorer.encoder, scorer.coef
-    addends = [list(map(double, coef[:, 0]))]  # each has one expression for each row of coef
-    for start, number in encoder.placed(NumberTerms):
-        given = [_number(raw(name)) for name in number.feature.columns]
-        imputed = [f"nanvl({value}, {double(mean)})" for value, mean in zip(given, number.factor_means, strict=False)]
-        factors = " * ".join(imputed or given)
-        parts = [f"nanvl({factors}, {double(number.mean)})", f"if(isnan({factors}), 1D, 0D)"][: number.size]
-        for index, value in enumerate(map(named, parts), start):
-            addends.append([f"{double(slope)} * {value}" for slope in coef[:, index]])
-    places = []  # of each category: the SQL of a row's place among its levels, and their count
-    for spare, (start, category) in enumerate(encoder.placed(CategoryTerms), encoder.starts[-1]):
-        found, times = named(_level_index(category, kinds, raw)), ""
-        places.append((found, category.size))
-        unseen[category.feature.name] = f"{found} = {category.size}"
-        if category.feature.times is not None:
-            times = " * " + named(f"nanvl({_number(raw(category.feature.times))}, {double(category.mean)})")
-        table = coef[:, [*range(start, start + category.size), spare]]
-        addends.append([f"{array(map(double, row))}[{found}]{times}" for row in table])
-    for index, pairs in scorer.unseen_pairs.items():
-        (found, size), sides = places[index], [places[side] for side in pairs.sides]
-        for table, (own, own_size), (other, other_size) in zip(pairs.tables, sides, sides[::-1], strict=True):
-            entry = f"{own} + if({other} = {other_size}, {own_size + 1}, 0)"
-            addends.append([f"if({found} = {size}, {array(map(double, row))}[{entry}], 0D)" for row in table])
-    for start, vector in encoder.placed(VectorTerms):
-        value = named(_array(vector, raw(vector.feature.name)))
-        addends.append([_dot(value, row) for row in by_position(coef, start, vector)])
-    if scorer.offset is not None:
-        addends.append([named(_number(raw(scorer.offset)))] * len(coef))
-    if not scorer.imputes and scorer.scalar_columns:
-        gaps = (missing(raw(name), kinds[name] == "numeric") for name in scorer.scalar_columns)
-        addends.append([named(total([f"if({gap}, {NAN}, 0D)" for gap in gaps]))] * len(coef))
-    margins = [total(terms) for terms in zip(*addends, strict=True)]
-    return Encoded(values, margins[0] if scorer.family == "binary" else array(margins), unseen)
+    def _index(self, op: Index) -> str:
+        if op not in self._indices:
+            if isinstance(op, Cross):
+                key = f"bigint({self._index(op.factors[0])})"
+                for factor, radix in zip(op.factors[1:], op.radices[1:], strict=True):
+                    key = f"({key} * {radix} + {self._index(factor)})"
+                self._indices[op] = self._named(_place([f"{cell}L" for cell in op.keys], key), stage=1)
+            else:
+                self._indices[op] = self._named(_look_up(op, self._kinds[op.name], self._raw(op.name)))
+        return self._indices[op]
+
+    def _addend(self, group: Group, coef: np.ndarray) -> list[str]:
+        """Return the group's part of the margin, for each output."""
+        match group:
+            case Value(_, scalar):
+                value = self._named(self._scalar(scalar))
+                return [f"{double(slope)} * {value}" for slope in coef[:, 0]]
+            case Indicators(index, _, slope):
+                times = "" if slope is None else f" * {self._scalar(slope.value)}"
+                return [f"{array(map(double, row))}[{self._index(index)}]{times}" for row in coef]
+            case Positions():
+                value = self._named(_array(group, self._raw(group.vector.name)))
+                return [_dot(value, row) for row in group.by_position(coef)]
 
 
 def missing(value: str, numeric: bool) -> str:
     return f"isnan({_number(value)})" if numeric else f"{value} is null"
 
 
-def by_position(coef: np.ndarray, start: int, terms: VectorTerms) -> np.ndarray:
-    """A vector's coefficients, with 0 at the positions that training never saw."""
-    spread = np.zeros((len(coef), terms.width))
-    spread[:, terms.positions()] = coef[:, start : start + terms.size]
-    return spread
-
-
 def outcome(scorer: Scorer, margin: str) -> str:
-    """The struct of prediction and probability. ``margin`` is repeated, so it should be a name."""
+    """Return the struct of prediction and probability. ``margin`` is repeated, so it should be a name."""
     names = labels(scorer.classes)
-    if scorer.family == "binary":
+    if scorer.family.one_output:
         # To Spark, NaN is larger than infinity.
         finite = f"abs({margin}) < double('inf')"
         negative, positive = f"1D / (1D + exp({margin}))", f"1D / (1D + exp(-{margin}))"
         prediction = f"if({finite}, {_either(scorer, positive, names)}, null)"
         return _struct(prediction, f"if({finite}, array({negative}, {positive}), null)")
     logits = margin
-    if scorer.family == "ovr":
+    if scorer.family.sigmoid_first:
         logits = f"transform({margin}, x_ -> least(x_, 0D) - log1p(exp(-abs(x_))))"
     odds = let("top_", "array_max(logit_)", "transform(logit_, x_ -> exp(x_ - top_))")
     shares = let("odds_", odds, "aggregate(odds_, 0D, (a_, x_) -> a_ + x_, sum_ -> transform(odds_, x_ -> x_ / sum_))")
@@ -157,9 +175,9 @@ def _number(value: str) -> str:
     return f"coalesce(double({value}), {NAN})"
 
 
-def _array(terms: VectorTerms, value: str) -> str:
-    complaint = string(f"Column {terms.feature.name!r} should have arrays of {terms.width:,} values.")
-    return f"if(array_size({value}) != {terms.width}, raise_error({complaint}), cast({value} as array<double>))"
+def _array(group: Positions, value: str) -> str:
+    complaint = string(f"Column {group.vector.name!r} should have arrays of {group.width:,} values.")
+    return f"if(array_size({value}) != {group.width}, raise_error({complaint}), cast({value} as array<double>))"
 
 
 def _dot(value: str, coef: np.ndarray) -> str:
@@ -167,39 +185,28 @@ def _dot(value: str, coef: np.ndarray) -> str:
     return f"coalesce(aggregate({products}, 0D, (a_, x_) -> a_ + x_), {NAN})"
 
 
-def _level_index(terms: CategoryTerms, kinds: Mapping[str, str], raw: Callable[[str], str]) -> str:
-    """The level's place among those of training, or their count if it is new."""
-    keys, exact = terms.feature.keys, terms.feature.exact
-    spellers = [_SPELLERS.get(kinds[key], (_text_value if exact else _respaced_text, string)) for key in keys]
-    value = _crossed(
-        [f"coalesce({spell(raw(key))}, '{MISSING}')" for key, (spell, _) in zip(keys, spellers, strict=True)]
+def _place(listed: list[str], value: str) -> str:
+    """Return the value's place in the list, or the list's length. Spark counts from 1, and gives 0 for neither."""
+    return f"pmod(int(array_position({array(listed)}, {value})) - 1, {len(listed) + 1})"
+
+
+def _look_up(op: LookUp, kind: str, raw: str) -> str:
+    spell_value, spell_level = _SPELLERS.get(kind, (_text_value if op.column.exact else _respaced_text, string))
+    listed = list(enumerate(op.levels.to_pylist()))
+    if not op.column.exact:
+        # These go last, so that only rows with a rare spelling or a new level are compared with them.
+        spell = spellings if op.size <= _FULLY_SPELLED else usual_spellings
+        listed += [(place, other) for place, level in listed for other in spell(level)[1:]]
+    literals = [string(level) if level == MISSING else spell_level(level) for _, level in listed]
+    entry = _place(literals, f"coalesce({spell_value(raw)}, '{MISSING}')")
+    return (
+        entry if len(listed) == op.size else f"{array([*(str(place) for place, _ in listed), str(op.size)])}[{entry}]"
     )
 
-    def literal(parts: Sequence[str]) -> str:
-        pairs = zip(parts, spellers, strict=True)
-        return _crossed([string(part) if part == MISSING else spell(part) for part, (_, spell) in pairs])
 
-    listed = [(index, terms.split(level)) for index, level in enumerate(terms.levels)]
-    if not exact:
-        # These go last, so that only rows with a rare spelling or a new level are compared with them.
-        spell = spellings if terms.size <= _FULLY_SPELLED else usual_spellings
-        listed += [(index, list(other)) for index, parts in listed for other in list(product(*map(spell, parts)))[1:]]
-    # The position counts from 1, and is 0 for a value that is absent.
-    position = f"int(array_position({array(literal(parts) for _, parts in listed)}, {value}))"
-    if len(listed) == terms.size:
-        return f"pmod({position} - 1, {terms.size + 1})"
-    return f"{array([str(terms.size), *(str(index) for index, _ in listed)])}[{position}]"
-
-
-def lists_every_spelling(terms: CategoryTerms) -> bool:
-    """Whether SQL finds a level however it is composed, as the NumPy scorer does."""
-    if terms.feature.exact:
-        return True
-    return terms.size <= _FULLY_SPELLED and all(map(all_spellings, terms.levels))
-
-
-def _crossed(parts: list[str]) -> str:
-    return parts[0] if len(parts) == 1 else f"concat({parts[0]}, {string(CROSS)}, {parts[1]})"
+def lists_every_spelling(op: LookUp) -> bool:
+    """Return whether SQL finds a level however it is composed, as the NumPy scorer does."""
+    return op.column.exact or (op.size <= _FULLY_SPELLED and all(map(all_spellings, op.levels.to_pylist())))
 
 
 def _text_value(value: str) -> str:

@@ -1,20 +1,21 @@
-"""Running a solver over loaded rows: its choice and defaults, the pilot, checkpoints and progress."""
+"""Running the planned solver over a dataset, with its pilot, checkpoints and progress."""
 
 import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
-from sparklr.checkpoints.folder import Checkpoints
 from sparklr.data.aggregator import Aggregator, InMemory, InThreads, MappedKernel, Sums
 from sparklr.data.rows import Rows
-from sparklr.errors import InputError
-from sparklr.families.losses import base_loss
-from sparklr.glm.formulation import NARROW, Formulation
+from sparklr.families.base import base_loss
+from sparklr.glm.dataset import Dataset
+from sparklr.glm.formulation import Formulation
+from sparklr.glm.plan import SolverPlan
+from sparklr.glm.problem import Problem
 from sparklr.inference.optimum import Optimum, Solution, find_optima
 from sparklr.linalg.design import Design
 from sparklr.linalg.scales import RobustScales, robust_scales
@@ -22,25 +23,16 @@ from sparklr.model.result import Progress
 from sparklr.objective.coordinates import Coordinates
 from sparklr.objective.function import evaluate_all, gram_matrix
 from sparklr.objective.kernel import Derivatives, loss_gradient_hessian
-from sparklr.settings.training import FitSettings
-from sparklr.solvers.gd import gradient_descent
 from sparklr.solvers.lbfgs import lbfgs
 from sparklr.solvers.loop import solve
-from sparklr.solvers.newton import newton, quasi_newton
 from sparklr.solvers.pilot import PER_COLUMN, Sampling, fit_pilot, sample_of
-from sparklr.solvers.run import Controls, Solver, SolverRun
-from sparklr.solvers.sgd import local_epochs, stochastic
-from sparklr.terms.base import CategoryTerms, NumberTerms
-from sparklr.workflows.data.loading import Dataset
+from sparklr.solvers.run import Controls, SolverRun
+from sparklr.solvers.sgd import local_epochs
+from sparklr.terms.ops import Indicators, IsMissing, Value
 
 log = logging.getLogger(__name__)
 progress = logging.getLogger("sparklr.progress")
 
-NEWTON_LIMIT = 5_000
-# Below this many operations for a Hessian of all the rows, nothing is gained by avoiding one.
-_CHEAP_HESSIAN = 2e8
-_WHITENING_ENTRIES = 1e7
-_MANY_ROWS = 100_000
 # A model that is too wide for a Hessian has up to this many dense columns checked for near dependence.
 COLLINEARITY_CHECKED = 1_000
 
@@ -57,59 +49,31 @@ class Counted:
         return self.data.aggregate(kernel, *args, nbytes=nbytes)
 
 
+class Checkpointer(Protocol):
+    def restore(self, stage: str, runs: Sequence[SolverRun]) -> int | None: ...
+
+    def save(self, stage: str, runs: Sequence[SolverRun], force: bool = False) -> None: ...
+
+
 class Engine:
-    def __init__(self, dataset: Dataset, settings: FitSettings, size: int, checkpoints: Checkpoints | None) -> None:
-        """``size`` is the number of coefficients in one model."""
-        if settings.solver == "newton" and size > NEWTON_LIMIT:
-            raise InputError(
-                f"`newton` would need a {size:,} x {size:,} Hessian, which is {8 * size**2 / 1e9:,.1f} GB in every "
-                f"task; its limit is {NEWTON_LIMIT:,} coefficients. Use --solver lbfgs, or auto."
-            )
-        self.dataset, self.settings, self.size, self.checkpoints = dataset, settings, size, checkpoints
-        self.narrow = size <= NARROW or settings.solver == "newton"
-        self.name = ("newton" if self.narrow else "lbfgs") if settings.solver == "auto" else settings.solver
+    def __init__(self, dataset: Dataset, problem: Problem, plan: SolverPlan, checkpoints: Checkpointer | None) -> None:
+        self.dataset, self.problem, self.plan, self.checkpoints = dataset, problem, plan, checkpoints
+        self.exact_controls = Controls(100, plan.exact_tol)
         self.data = Counted(dataset.rows)
         self.history: list[Progress] = []
         self.resumed_from: int | None = None
         self.pilots: list[SolverRun] = []  # the sample's fits, for the latest solve
         self._started = time.perf_counter()
 
-    @property
-    def exact_controls(self) -> Controls:
-        """Tight enough that the error is far below a standard error, however many rows there are."""
-        return Controls(100, min(1e-12, 1e-4 / self.dataset.n_rows))
-
-    @property
-    def newton_controls(self) -> Controls:
-        """Newton takes one more step after it stops, for free. On large data that is worth a whole pass."""
-        large = self.dataset.n_rows >= _MANY_ROWS and not self.dataset.on_driver
-        return Controls(100, min(1e-10, 1e-4 / self.dataset.n_rows)) if large else self.exact_controls
-
-    def controls(self, textbook: bool) -> Controls:
-        settings, tol = self.settings, (self.newton_controls if self.name == "newton" else self.exact_controls).tol
-        if self.name == "lbfgs" and not (self.narrow or self.dataset.on_driver):
-            tol = 1e-11
-        max_iter = {"newton": 100, "lbfgs": 1000, "gd": 5000, "sgd": settings.epochs or 20}[self.name]
-        # Each step of sgd touches every coefficient, so a wide model needs larger batches to pay for that.
-        batch_size = max(int(np.clip(self.dataset.n_rows // 200, 1, 1024)), self.size // 100)
-        return Controls(
-            max_iter if settings.max_iter is None else settings.max_iter,
-            tol if settings.tol is None else settings.tol,
-            settings.learning_rate,
-            settings.batch_size or batch_size,
-            settings.seed,
-            textbook,
-        )
-
     @cached_property
     def sample(self) -> InMemory | None:
         """The pilot's rows, if the data is large enough to make a pilot worth its while."""
         dataset = self.dataset
-        if not self.narrow or self.name != "newton" or self.settings.solver == "newton" or self._cheap:
+        if not self.plan.uses_pilot:
             return None
-        affordable = min(96 << 20, dataset.result_bytes // 2) * dataset.n_rows // dataset.statistics.size
+        affordable = min(96 << 20, dataset.blocks.result_bytes // 2) * dataset.n_rows // dataset.statistics.size
         # The longer a pass takes, the more a better Hessian is worth.
-        wanted = max(20_000, 30 * self.size, dataset.n_rows // (50 * dataset.cores))
+        wanted = max(20_000, 30 * self.plan.size, dataset.n_rows // (50 * dataset.blocks.cores))
         n_rows = min(wanted, affordable, dataset.n_rows // (1 + dataset.on_driver * 3))
         if n_rows < 5 * dataset.encoder.width:
             return None
@@ -118,7 +82,7 @@ class Engine:
         return self.draw(round(n_rows * n_rows / filled), rare_columns=True)
 
     def draw(self, n_rows: int, rare_columns: bool) -> InMemory | None:
-        dataset, seed = self.dataset, self.settings.seed
+        dataset, seed = self.dataset, self.plan.controls.seed
         key = n_rows, rare_columns, seed, dataset.classes
         if key not in dataset.samples:
             sampling = Sampling.of(n_rows, dataset.class_totals, dataset.stats, rare_columns, seed)
@@ -131,7 +95,7 @@ class Engine:
         dataset = self.dataset
         n_dense = int((dataset.stats.share == 1).sum())
         n_rows = max(1000, 3 * n_dense) if n_dense <= COLLINEARITY_CHECKED else max(10**7 // n_dense, 50)
-        sampling = Sampling.of(n_rows, dataset.class_totals, dataset.stats, False, self.settings.seed)
+        sampling = Sampling.of(n_rows, dataset.class_totals, dataset.stats, False, self.plan.controls.seed)
         return Rows.concatenate(sample_of(dataset.rows, replace(sampling, dtype=np.float64))).design
 
     def scales(self) -> RobustScales:
@@ -143,44 +107,31 @@ class Engine:
         encoder, stats = self.dataset.encoder, self.dataset.stats
         numeric = (stats.deviation > 0) & ~stats.indicator
         scales = robust_scales(self.small_sample if numeric.any() else Design(0, ()), stats)
-        numbers = {terms.feature.name: start for start, terms in encoder.placed(NumberTerms)}
-        for start, terms in encoder.placed(CategoryTerms):
+        for span, group in encoder.placed(Indicators):
             # A slope per level has the unit of its number.
-            if (number := numbers.get(terms.feature.times or "")) and scales.heavy_tailed[number]:
-                scales.unit[start : start + terms.size] = np.hypot(scales.center[number], scales.unit[number])
+            if group.slope and (number := encoder.values.get(group.slope.name)) and scales.heavy_tailed[number]:
+                scales.unit[span] = np.hypot(scales.center[number], scales.unit[number])
         return scales
 
-    def undoing_indicators(self) -> np.ndarray:
-        """The missing indicators of heavy-tailed numbers. They have a wild mean to undo, so no default shrinks them."""
+    def outlier_flags(self) -> np.ndarray:
+        """Flag the missing indicators of heavy-tailed numbers, which undo a wild mean and so are never shrunk."""
         flags = np.zeros(self.dataset.encoder.width, bool)
-        for start, terms in self.dataset.encoder.placed(NumberTerms):
-            if terms.indicator:
-                flags[start + 1] = self.scales().heavy_tailed[start]
+        for span, group in self.dataset.encoder.placed(Value):
+            if isinstance(group.value, IsMissing):
+                flags[span] = self.scales().heavy_tailed[span.start - 1]
         return flags
-
-    @property
-    def _cheap(self) -> bool:
-        return self.dataset.on_driver and self.dataset.n_rows * self.size**2 < _CHEAP_HESSIAN
-
-    @property
-    def _solver(self) -> Solver:
-        if self.name == "newton":
-            return newton if self.settings.solver == "newton" or self._cheap else quasi_newton
-        if self.name == "sgd":
-            return partial(stochastic, n_rows=self.dataset.n_rows)
-        return gradient_descent if self.name == "gd" else lbfgs
 
     def solve(
         self, stage: str, formulation: Formulation, start: np.ndarray | None, max_iter: int | None = None
     ) -> list[SolverRun]:
-        controls = self.controls(formulation.textbook)
+        controls = self.plan.controls
         runs = formulation.runs(controls if max_iter is None else replace(controls, max_iter=max_iter), start)
         resumed = self.restore(stage, runs)
-        if formulation.tamed is not None:
+        if formulation.robust_stats is not None:
             self._measure_curvature(runs)
         self.pilots = self.fit_pilot(runs, keep_start=resumed or start is not None)
         self.history = []
-        self.run(stage, runs, whiten=formulation.tamed is None)
+        self.run(stage, runs, whiten=formulation.robust_stats is None)
         return runs
 
     def _measure_curvature(self, runs: Sequence[SolverRun]) -> None:
@@ -210,11 +161,10 @@ class Engine:
     @cached_property
     def _gram(self) -> np.ndarray | None:
         """Many classes make a model too wide for a Hessian, but its columns' correlations are cheap to undo."""
-        dataset, width = self.dataset, self.dataset.encoder.width
-        if self.settings.solver != "auto" or self.narrow or len(dataset.classes) * width**2 > _WHITENING_ENTRIES:
+        if not self.plan.whitens:
             return None
-        everything = np.ones((1, width), bool)
-        return gram_matrix(self.data, Coordinates.standard(everything, dataset.stats, self.settings.intercept))
+        dataset, everything = self.dataset, np.ones((1, self.dataset.encoder.width), bool)
+        return gram_matrix(self.data, Coordinates.standard(everything, dataset.stats, self.problem.intercept))
 
     def run(self, stage: str, runs: Sequence[SolverRun], whiten: bool = True) -> None:
         for run in runs:
@@ -225,7 +175,7 @@ class Engine:
                 self.checkpoints.save(stage, runs, force=all(run.stop for run in runs))
             self._report(stage, runs)
 
-        solve(self.data, self._solver, runs, after_pass)
+        solve(self.data, self.plan.solver, runs, after_pass)
 
     def find_optima(
         self, formulation: Formulation, starts: Sequence[Solution], data: Aggregator, columns: np.ndarray | None = None
@@ -236,7 +186,7 @@ class Engine:
         shares = self.dataset.class_totals / self.dataset.class_totals.sum()
         least = 1e-3 * min(base_loss(loss, shares, loss.base_margin(shares)) for loss in formulation.losses)
         progress.info("Checking: pass %d, %.1f s", self.data.passes + 1, self.seconds)
-        return find_optima(data, starts, rms, self.newton_controls.tol, least, lambda: self.scales()[chosen])
+        return find_optima(data, starts, rms, self.plan.newton_tol, least, lambda: self.scales()[chosen])
 
     @property
     def seconds(self) -> float:
@@ -249,11 +199,8 @@ class Engine:
         values = [run.latest.value for run in runs if run.latest is not None]
         value, seconds = float(np.sum(values)), self.seconds
         iteration = max(run.iteration for run in runs)
-        if (
-            stage.startswith("fit")
-            and np.isfinite(value)
-            and (not self.history or self.history[-1].iteration < iteration)
-        ):
+        is_new = not self.history or self.history[-1].iteration < iteration
+        if stage.startswith("fit") and np.isfinite(value) and is_new:
             self.history.append(Progress(iteration, value, seconds))
         doing = "Checking" if stage == "check" else "Tuning" if stage.startswith("tune") else "Fitting"
         shown = value / len(values) if doing == "Tuning" else value

@@ -1,39 +1,32 @@
 """The steps of one fit, in order."""
 
-import hashlib
-import logging
 import time
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
 
-from sparklr.checkpoints.folder import Checkpoints
 from sparklr.data.arrays import MISSING
 from sparklr.errors import listing
+from sparklr.families.registry import choose_family
 from sparklr.glm import standard_errors, univariate
-from sparklr.glm.constraints import constant_columns, limits_of, term_names
-from sparklr.glm.engine import Engine
+from sparklr.glm.constraints import bounds_of, constant_columns, term_names
+from sparklr.glm.dataset import Dataset
+from sparklr.glm.engine import Checkpointer, Engine
 from sparklr.glm.estimate import Estimate
 from sparklr.glm.formulation import Formulation
-from sparklr.glm.identification import estimate
+from sparklr.glm.identification import identify_and_fit
+from sparklr.glm.plan import SolverOptions, plan_solver
+from sparklr.glm.problem import Problem
 from sparklr.glm.tuning import robust_units, tune
 from sparklr.metrics.summary import Metrics, summarise
 from sparklr.model.alignment import aligned
 from sparklr.model.assessment import Assessment, assess
-from sparklr.model.fitted import FittedModel, Listing
+from sparklr.model.fitted import FittedModel, References
 from sparklr.model.result import DataNotes, FitResult
 from sparklr.model.scorer import Scorer
 from sparklr.model.table import coefficient_table
-from sparklr.report.facts import cautions
-from sparklr.settings.reading import DataSettings
-from sparklr.settings.training import FitSettings
 from sparklr.solvers.run import Stop
-from sparklr.storage.location import Location
-from sparklr.workflows.data.loading import Dataset
-from sparklr.workflows.threads import one_blas_thread
-
-log = logging.getLogger(__name__)
 
 _ADVICE = {
     Stop.CONVERGED: "the solver stopped at a point that could not be confirmed as the optimum. Try a small `reg`",
@@ -46,77 +39,61 @@ _ADVICE = {
 _HISTORY_POINTS = 200
 
 
-def checkpoints_for(folder: Location, dataset: Dataset, settings: FitSettings) -> Checkpoints:
-    """They belong to these rows, wherever those were read from, and to every setting that shapes the path."""
-    neutral = {*DataSettings.model_fields, "max_iter", "threshold", "std_errors"}
-    # Format 1 checkpoints were named before these two existed.
-    neutral.update(name for name in ("weight_kind", "trials") if not settings.given(name))
-    shaping = [(name, getattr(settings, name)) for name in FitSettings.model_fields if name not in neutral]
-    return Checkpoints(folder, hashlib.sha256(repr((dataset.fingerprint, dataset.spec, shaping)).encode()).hexdigest())
-
-
-@one_blas_thread()
-def fit_dataset(
+def fit(
     dataset: Dataset,
-    settings: FitSettings,
+    problem: Problem,
+    options: SolverOptions,
     warm_start: Scorer | None = None,
-    checkpoints: Checkpoints | None = None,
+    checkpoints: Checkpointer | None = None,
     measured: bool = True,
 ) -> FittedModel:
-    """The settings that decide how rows are read and encoded must be those that ``dataset`` was made with.
-
-    Without ``measured``, the result has no metrics and no glimpse of the data, which saves their passes.
-    """
-    started = time.perf_counter()
-    limits = limits_of(dataset, settings)
-    formulation = Formulation(dataset, settings, constant_columns(dataset, settings, limits), True, limits)
-    engine = Engine(dataset, settings, formulation.coordinates.size, checkpoints)
-    reg, tuning, start = settings.reg[0] if isinstance(settings.reg, tuple) else None, None, None
+    """Fit a model. Without ``measured``, its result has no metrics and no univariate AUCs, which saves their passes."""
+    started, encoder, classes = time.perf_counter(), dataset.encoder, dataset.classes
+    family, bounds = choose_family(problem.multiclass, len(classes)), bounds_of(dataset, problem)
+    constant = constant_columns(dataset, problem, bounds)
+    size = int((~constant).sum()) * len(family.losses(len(classes), True)[0].classes)
+    plan = plan_solver(options, dataset, size, problem.standardize)
+    engine, formulation = (
+        Engine(dataset, problem, plan, checkpoints),
+        Formulation(dataset, problem, plan, constant, True, bounds),
+    )
+    reg, tuning = problem.reg[0] if isinstance(problem.reg, tuple) else None, None
+    start = None if warm_start is None else aligned(warm_start, encoder, classes, family.one_output)
     tuning_notes: list[str] = []
-    if warm_start is not None:
-        start = aligned(warm_start, dataset.encoder, dataset.classes, formulation.family == "binary")
-    if settings.tuned:
+    if problem.tuned:
         formulation = replace(formulation, unit=robust_units(engine))
         tuning, start = tune(engine, formulation, tuning_notes)
         reg = tuning.chosen
     withheld = standard_errors.ruled_out(engine, reg or 0)
-    found, references = estimate(engine, replace(formulation, reg=reg or 0), start, wants_hessian=withheld is None)
-    found.notes += tuning_notes
-    errors = withheld or standard_errors.standard_errors(engine, found)
-    coef = dataset.encoder.with_unseen(found.coef)
-    imputes = settings.missing != "error"
-    scorer = Scorer(
-        dataset.encoder, dataset.classes, formulation.family, coef, settings.threshold, settings.offset, imputes
-    )
-    result = _result(engine, found, scorer, errors if isinstance(errors, str) else None)
+    estimate, held = identify_and_fit(engine, replace(formulation, reg=reg or 0), start, wants_hessian=withheld is None)
+    estimate.notes += tuning_notes
+    errors = withheld or standard_errors.standard_errors(engine, estimate)
+    coef, spec = encoder.with_unseen(estimate.coef), dataset.spec
+    scorer = Scorer(encoder, classes, family, coef, problem.threshold, spec.offset, imputes=spec.missing != "error")
+    result = _result(engine, estimate, scorer, errors if isinstance(errors, str) else None)
     if measured:
         result = _measured(result, engine, scorer)
-    seconds = time.perf_counter() - started
-    result = replace(result, reg=reg, tuning=tuning, reference_levels=references.levels, seconds=seconds)
-    for caution in cautions(result):
-        if caution not in dataset.notes:
-            log.warning("%s", caution)
-    hidden = np.flatnonzero(references.columns).tolist() + [0] * (not settings.intercept)
-    shown = Listing(tuple(hidden), scorer.family == "softmax" and not found.formulation.every_class, references.levels)
-    table = coefficient_table(scorer, shown, None if isinstance(errors, str) else errors, dataset.stats.deviation)
-    return FittedModel(scorer, dataset.read_spec, result, shown, table)
-
-
-def _result(engine: Engine, found: Estimate, scorer: Scorer, withheld: str | None) -> FitResult:
-    dataset, settings, classes = engine.dataset, engine.settings, list(scorer.classes.values)
-    separated, aliased = (
-        term_names(dataset.encoder, found.separated),
-        term_names(dataset.encoder, found.aliased),
+    result = replace(
+        result, reg=reg, tuning=tuning, reference_levels=held.levels, seconds=time.perf_counter() - started
     )
-    likelihood = standard_errors.likelihood(engine, found)
+    columns = tuple(np.flatnonzero(held.columns).tolist() + [0] * (not problem.intercept))
+    references = References(columns, family.shift_invariant and not estimate.formulation.every_class, held.levels)
+    table = coefficient_table(scorer, references, None if isinstance(errors, str) else errors, dataset.stats.deviation)
+    return FittedModel(scorer, dataset.read_spec, result, references, table)
+
+
+def _result(engine: Engine, estimate: Estimate, scorer: Scorer, withheld: str | None) -> FitResult:
+    dataset, problem, classes = engine.dataset, engine.problem, list(scorer.classes.values)
+    separated, aliased = (term_names(dataset.encoder, flags) for flags in (estimate.separated, estimate.aliased))
+    likelihood = standard_errors.likelihood(engine, estimate)
     return FitResult(
-        converged=found.converged,
-        stop_reason=str(found.stop),
-        solver=engine.name,
-        objective=found.objective,
+        converged=estimate.converged,
+        stop_reason=str(estimate.stop),
+        solver=engine.plan.name,
+        objective=estimate.objective,
         reg=None,
-        l1_ratio=settings.l1_ratio,
-        iterations=found.iterations,
+        l1_ratio=problem.l1_ratio,
+        iterations=estimate.iterations,
         passes=engine.data.passes,
         rows=dataset.n_rows,
         classes=classes,
@@ -124,8 +101,8 @@ def _result(engine: Engine, found: Estimate, scorer: Scorer, withheld: str | Non
         resumed_from=engine.resumed_from,
         separated=separated,
         aliased=aliased,
-        ridged=separated if found.ridge else [],
-        ridge=found.ridge,
+        ridged=separated if estimate.ridge else [],
+        ridge=estimate.ridge,
         std_errors="none" if withheld else "robust" if standard_errors.is_sandwich(engine) else "model",
         std_errors_withheld=withheld,
         likelihood=likelihood,
@@ -136,12 +113,12 @@ def _result(engine: Engine, found: Estimate, scorer: Scorer, withheld: str | Non
         data=DataNotes(dict(dataset.statistics.row_counts.dropped), _imputed(dataset)),
         single_features=[],
         plane=None,
-        notes=dataset.notes + _notes(engine, found),
+        notes=dataset.notes + _notes(engine, estimate),
         seconds=0,
         trained_at=datetime.now(UTC).isoformat(timespec="seconds"),
         weight_kind=dataset.weight_kind,
-        method=standard_errors.method(engine, found),
-        reference_class=classes[0] if scorer.family == "softmax" else None,
+        method=standard_errors.method(engine, estimate),
+        reference_class=classes[0] if scorer.family.shift_invariant else None,
     )
 
 
@@ -166,25 +143,19 @@ def _metrics(dataset: Dataset, scorer: Scorer, held_out: bool) -> tuple[Metrics,
 
 def _imputed(dataset: Dataset) -> dict[str, int]:
     spec, statistics = dataset.spec, dataset.statistics
-    counts = {
-        feature: int(n_missing)
-        for feature, n_missing in zip(spec.numbers, statistics.n_missing, strict=True)
-        if n_missing
-    }
-    missing = {
-        feature: int(levels.rows[index])
-        for feature, levels in zip(spec.categories, statistics.categories, strict=True)
-        if (index := levels.values.index(MISSING).as_py()) >= 0
-    }
-    return {feature.name: count for feature, count in (counts | missing).items() if len(feature.columns) == 1}
+    counts = dict(zip((number.name for number in spec.numbers), statistics.numbers.n_missing.tolist(), strict=True))
+    for category, levels in zip(spec.categories, statistics.categories, strict=True):
+        if (index := levels.values.index(MISSING).as_py()) >= 0:
+            counts[category.name] = int(levels.rows[index])
+    return {name: count for name, count in counts.items() if count}
 
 
-def _notes(engine: Engine, found: Estimate) -> list[str]:
-    dataset, notes = engine.dataset, list(found.notes)
+def _notes(engine: Engine, estimate: Estimate) -> list[str]:
+    dataset, notes = engine.dataset, list(estimate.notes)
     if dataset.spec.split is not None and not dataset.statistics.row_counts.holdout_rows:
         notes.append("The holdout has no rows, so there are no holdout metrics.")
-    if not found.converged:
-        notes.append(f"The fit did not converge: {_ADVICE[found.stop]}.")
+    if not estimate.converged:
+        notes.append(f"The fit did not converge: {_ADVICE[estimate.stop]}.")
         if extreme := term_names(dataset.encoder, engine.scales().heavy_tailed):
             notes.append(f"Extreme values may be why, in {listing(extreme)}. Leave out sentinels, or take logarithms.")
     return notes

@@ -1,4 +1,4 @@
-"""From settings to objectives: which coefficients are free, how they are penalised, and where they start."""
+"""From a problem to objectives: which coefficients are free, how they are penalised, and where they start."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,126 +7,97 @@ from functools import cached_property
 import numpy as np
 
 from sparklr.data.rows import Fold
-from sparklr.families.losses import Loss, Sigmoid, Softmax, base_loss
+from sparklr.families.base import Family, Loss, base_loss
+from sparklr.families.registry import choose_family
+from sparklr.glm.dataset import Dataset
+from sparklr.glm.plan import SolverPlan
+from sparklr.glm.problem import Problem
 from sparklr.inference.aliasing import NullSpace
 from sparklr.inference.one_sided import OneSided
 from sparklr.inference.optimum import Solution
 from sparklr.linalg.moments import ColumnStats
-from sparklr.model.scorer import Family
 from sparklr.objective.coordinates import Coordinates
 from sparklr.objective.function import Objective
 from sparklr.objective.penalty import Penalty
-from sparklr.settings.training import FitSettings
 from sparklr.solvers.run import Controls, SolverRun
-from sparklr.terms.base import CategoryTerms
-from sparklr.workflows.data.loading import Dataset
 
-Limits = tuple[np.ndarray, np.ndarray]
-# Up to this many coefficients, Hessians are cheap enough to steer `auto` and to check any fit.
-NARROW = 2_000
+Bounds = tuple[np.ndarray, np.ndarray]
 
 
-def uses_hessian(settings: FitSettings, size: int) -> bool:
-    return settings.solver == "newton" or (settings.solver == "auto" and size <= NARROW)
-
-
-def bounded_columns(limits: Limits | None, width: int) -> np.ndarray:
-    return np.zeros(width, bool) if limits is None else np.isfinite(np.concatenate(limits)).any(axis=0)
-
-
-def family_of(settings: FitSettings, n_classes: int) -> Family:
-    if n_classes == 2 and settings.multiclass != "multinomial":
-        return "binary"
-    return "ovr" if settings.multiclass == "ovr" else "softmax"
+def bounded_columns(bounds: Bounds | None, width: int) -> np.ndarray:
+    return np.zeros(width, bool) if bounds is None else np.isfinite(np.concatenate(bounds)).any(axis=0)
 
 
 @dataclass(frozen=True)
 class Formulation:
-    """Coefficients here have one row if the family is binary, and otherwise one for every class."""
+    """Coefficients here have a row for each of the family's outputs."""
 
     dataset: Dataset
-    settings: FitSettings
+    problem: Problem
+    plan: SolverPlan
     pinned: np.ndarray  # columns whose coefficients are 0
     every_class: bool  # a softmax has a free row for its first class too
-    limits: Limits | None = None
+    bounds: Bounds | None = None
     reg: float = 0.0
     ridge: np.ndarray | float = 0.0  # a further L2 strength per column, in the user's units
-    unit: np.ndarray | None = None  # in which `reg` penalises each column, if the settings do not say
+    unit: np.ndarray | None = None  # in which `reg` penalises each column, if not its standard deviation
     one_sided: OneSided | None = None  # solvers then minimise the limit in which those columns are infinite
-    tamed: ColumnStats | None = None  # to choose coordinates by, in place of the rows' own
+    robust_stats: ColumnStats | None = None  # to choose coordinates by, in place of the rows' own
 
     @property
     def stats(self) -> ColumnStats:
-        return self.tamed or self.dataset.stats
+        return self.robust_stats or self.dataset.stats
 
     @property
     def family(self) -> Family:
-        return family_of(self.settings, len(self.dataset.classes))
-
-    @property
-    def textbook(self) -> bool:
-        """With a step of the user's own on raw features, gd and sgd make the updates that textbooks give."""
-        settings = self.settings
-        plain = settings.learning_rate is not None and not settings.standardize
-        return plain and (settings.solver == "gd" or settings.batch_size == 1)
+        return choose_family(self.problem.multiclass, len(self.dataset.classes))
 
     @cached_property
     def losses(self) -> list[Loss]:
-        n_classes = len(self.dataset.classes)
-        if self.family == "softmax":
-            return [Softmax(n_classes, reference=not self.every_class)]
-        return [Sigmoid()] if self.family == "binary" else [Sigmoid(index) for index in range(n_classes)]
+        return self.family.losses(len(self.dataset.classes), self.every_class)
 
     @cached_property
     def _intercept_bounded(self) -> bool:
-        return self.limits is not None and any(np.isfinite(side[:, 0]).any() for side in self.limits)
+        return self.bounds is not None and any(np.isfinite(side[:, 0]).any() for side in self.bounds)
 
     @cached_property
     def coordinates(self) -> Coordinates:
         free = self._all_free()
         # Only differences between a softmax's intercepts count. A Hessian would be singular unless one is
         # pinned, whereas the other solvers are slowed down if it is.
-        if self.family == "softmax" and self.every_class and not self._intercept_bounded:
-            free[0, 0] &= not uses_hessian(self.settings, int(free.sum()))
-        if self.textbook:
+        if self.family.shift_invariant and self.every_class and not self._intercept_bounded:
+            free[0, 0] &= not self.plan.uses_hessian
+        if self.plan.controls.textbook:
             return Coordinates.plain(free)
         return self._standard(free)
 
     def _standard(self, free: np.ndarray) -> Coordinates:
-        centred = self.settings.intercept and not self._intercept_bounded
+        centred = self.problem.intercept and not self._intercept_bounded
         # A rare column divided by its deviation has huge values, which one mini-batch would overreact to.
-        return Coordinates.standard(free, self.stats, centred, damp_rare=self.settings.solver == "sgd")
+        return Coordinates.standard(free, self.stats, centred, damp_rare=self.plan.stochastic)
 
     def runs(self, controls: Controls, start: np.ndarray | None = None, fold: Fold | None = None) -> list[SolverRun]:
-        """One for each loss: several only for one-vs-rest."""
+        """Return a solver's start for each loss. Only one-vs-rest has several."""
         coordinates, stats = self.coordinates, self.stats
         shares = self.dataset.class_totals / self.dataset.class_totals.sum()
         variance = (stats.deviation**2 + (stats.mean - coordinates.center) ** 2) / coordinates.scale**2
-        start = None if start is None else self._regauged(start)
+        start = None if start is None else self._repinned(start)
         runs = []
         for loss in self.losses:
             base = np.zeros(coordinates.free.shape)
-            informed = self.settings.intercept and not self.textbook
+            informed = self.problem.intercept and not self.plan.controls.textbook
             margin = loss.base_margin(shares) if informed else base[:, 0].copy()
             base[:, 0] = margin - informed * self.dataset.mean_offset
             point = coordinates.point(base if start is None else start[self.rows_of(loss)])
             objective = self._objective(loss, fold)
             own = shares[loss.classes, None]
             curvature = coordinates.pick(own * (1 - own) * variance)
-            runs.append(
-                SolverRun(
-                    objective,
-                    controls,
-                    coordinates.point(base),
-                    base_loss(loss, shares, margin),
-                    point,
-                    curvature=curvature,
-                )
-            )
+            base_value = base_loss(loss, shares, margin)
+            runs.append(SolverRun(objective, controls, coordinates.point(base), base_value, point, curvature=curvature))
         return runs
 
     def solutions(self, coef: np.ndarray, columns: np.ndarray | None = None) -> list[Solution]:
-        """``coef`` as a start for the safeguarded Newton's method, for each loss; of ``columns`` only, if given."""
+        """Return ``coef``, or just its ``columns``, as a start of the safeguarded Newton's method for each loss."""
         chosen = slice(None) if columns is None else columns
         free, shift = self._all_free(), self._standard(self._all_free()).shift
         free[0, self._redundant] = False
@@ -145,33 +116,31 @@ class Formulation:
 
     def stacked(self, parts: Sequence[np.ndarray]) -> np.ndarray:
         """Put one array for each loss together, in the shape of the coefficients."""
-        whole = np.zeros(
-            (1 if self.family == "binary" else len(self.dataset.classes), parts[0].shape[1]), parts[0].dtype
-        )
+        whole = np.zeros((self.family.n_outputs(len(self.dataset.classes)), parts[0].shape[1]), parts[0].dtype)
         for loss, part in zip(self.losses, parts, strict=True):
             whole[self.rows_of(loss)] = part
         return whole
 
     def coef(self, solved: Sequence[SolverRun | Solution], columns: np.ndarray | None = None) -> np.ndarray:
-        """In the user's units. ``columns`` are those that ``solutions`` was given."""
+        """Return the coefficients in the user's units. ``columns`` are those that ``solutions`` was given."""
         chosen = slice(None) if columns is None else columns
         coef = self.stacked([each.objective.coordinates.coef(each.point) for each in solved])
         redundant = self._redundant[chosen]
         coef[:, redundant] -= coef[:, redundant].mean(axis=0)
         # Scaling there and back may leave a coefficient a hair outside its bound.
-        return coef if self.limits is None else np.clip(coef, self.limits[0][:, chosen], self.limits[1][:, chosen])
+        return coef if self.bounds is None else np.clip(coef, self.bounds[0][:, chosen], self.bounds[1][:, chosen])
 
     def rows_of(self, loss: Loss) -> list[int]:
-        return [0] if self.family == "binary" else loss.classes
+        return [0] if self.family.one_output else loss.classes
 
     @cached_property
     def l2(self) -> np.ndarray:
         """The strength of the L2 penalty on each column, in the user's units."""
-        return self.reg * (1 - self.settings.l1_ratio) * self._unit**2 + self.ridge
+        return self.reg * (1 - self.problem.l1_ratio) * self._unit**2 + self.ridge
 
     @cached_property
     def _unit(self) -> np.ndarray:
-        standard = self.dataset.stats.unit if self.settings.standardize else np.ones(len(self.pinned))
+        standard = self.dataset.stats.unit if self.problem.standardize else np.ones(len(self.pinned))
         unit = (standard if self.unit is None else self.unit).copy()
         unit[0] = 0
         return unit
@@ -179,9 +148,9 @@ class Formulation:
     @cached_property
     def _redundant(self) -> np.ndarray:
         """Columns where adding one number to every class's coefficient changes nothing at all."""
-        if self.family != "softmax" or not self.every_class:
+        if not self.family.shift_invariant or not self.every_class:
             return np.zeros(len(self.pinned), bool)
-        return (self.reg * self._unit + self.ridge == 0) & ~bounded_columns(self.limits, len(self.pinned))
+        return (self.reg * self._unit + self.ridge == 0) & ~bounded_columns(self.bounds, len(self.pinned))
 
     def _all_free(self) -> np.ndarray:
         return np.tile(~self.pinned, (len(self.losses[0].classes), 1))
@@ -192,34 +161,33 @@ class Formulation:
         if self.one_sided is None:
             return Objective(loss, coordinates, penalty, fold)
         # The limit is flat along these, so a ridge there settles them and biases nothing.
-        anchor = coordinates.pick(self.one_sided.pivots(loss) * (0.0 if self.textbook else 0.1))
+        anchor = coordinates.pick(self.one_sided.pivots(loss) * (0.0 if self.plan.controls.textbook else 0.1))
         limit = self.one_sided.limit(loss, coordinates.shift)
         return Objective(loss, coordinates, replace(penalty, l2=penalty.l2 + anchor), fold, limit)
 
     def _penalty(self, loss: Loss, coordinates: Coordinates, columns: np.ndarray | slice) -> Penalty:
-        scale, l1_strength = coordinates.scale, self.reg * self.settings.l1_ratio
+        scale, l1_strength = coordinates.scale, self.reg * self.problem.l1_ratio
         l2 = coordinates.pick(self.l2[columns] / scale**2)
         l1 = coordinates.pick(l1_strength * self._unit[columns] / scale) if l1_strength else 0.0
-        if self.limits is None:
+        if self.bounds is None:
             return Penalty(l2, l1)
         return Penalty(
-            l2, l1, *(coordinates.pick(side[self.rows_of(loss)][:, columns] * scale) for side in self.limits)
+            l2, l1, *(coordinates.pick(side[self.rows_of(loss)][:, columns] * scale) for side in self.bounds)
         )
 
-    def _regauged(self, start: np.ndarray) -> np.ndarray:
-        """The same predictions, as nearly as can be, with the pinned coefficients at 0."""
+    def _repinned(self, start: np.ndarray) -> np.ndarray:
+        """Return coefficients that predict as nearly like ``start`` as they can with the pinned ones at 0."""
         coef = start.copy()
-        if self.family == "softmax" and not self.every_class:
+        if self.family.shift_invariant and not self.every_class:
             coef -= coef[0].copy()
-        elif self.family == "softmax" and self.limits is None and not self.settings.l1_ratio:
+        elif self.family.shift_invariant and self.bounds is None and not self.problem.l1_ratio:
             coef -= coef.mean(axis=0)
-        if not self.settings.intercept:
+        if not self.problem.intercept:
             return coef * ~self.pinned
-        for first, terms in self.dataset.encoder.placed(CategoryTerms):
-            levels = slice(first, first + terms.size)
-            if len(terms.feature.columns) == 1 and self.pinned[levels].any():
-                reference = coef[:, first + self.pinned[levels].argmax()].copy()
-                coef[:, levels] -= reference[:, None]
+        for span, _ in self.dataset.encoder.main_effects.values():
+            if self.pinned[span].any():
+                reference = coef[:, span.start + self.pinned[span].argmax()].copy()
+                coef[:, span] -= reference[:, None]
                 coef[:, 0] += reference
         coef[:, 0] += coef[:, self.pinned] @ self.dataset.stats.mean[self.pinned]
         return coef * ~self.pinned

@@ -16,24 +16,24 @@ from sparklr.solvers.run import Stop
 
 
 @dataclass(frozen=True)
-class References:
+class ReferenceLevels:
     levels: dict[str, str]  # for each category, the level that the others are compared with
     columns: np.ndarray  # those that are held at 0 for that reason
 
 
-def estimate(
+def identify_and_fit(
     engine: Engine, formulation: Formulation, start: np.ndarray | None, wants_hessian: bool
-) -> tuple[Estimate, References]:
+) -> tuple[Estimate, ReferenceLevels]:
     """``formulation`` has only its constant columns pinned, and a row for every class."""
     dataset, aliased = engine.dataset, formulation.pinned
-    if formulation.reg or not (engine.narrow or engine.settings.reg is not None):
+    if formulation.reg or not (engine.plan.narrow or engine.problem.reg is not None):
         formulation, references = with_bounded_references(formulation)
-        if engine.narrow:
-            found = fit_narrow(engine, formulation, start, wants_hessian)
+        if engine.plan.narrow:
+            estimate = fit_narrow(engine, formulation, start, wants_hessian)
         else:
-            found = (fit_wide if formulation.reg else fit_wide_by_default)(engine, formulation, start)
-    elif engine.narrow:
-        eligible = ~aliased & ~bounded_columns(formulation.limits, len(aliased))
+            estimate = (fit_wide if formulation.reg else fit_wide_by_default)(engine, formulation, start)
+    elif engine.plan.narrow:
+        eligible = ~aliased & ~bounded_columns(formulation.bounds, len(aliased))
         one_sided = find_one_sided(engine.data, engine.sample, len(dataset.classes), eligible, dataset.stats)
         formulation, references = _identified(formulation, one_sided.columns)
         aliased = aliased | aliased_columns(
@@ -41,31 +41,31 @@ def estimate(
         )
         pinned = formulation.pinned | aliased
         formulation = replace(formulation, pinned=pinned, one_sided=one_sided.among(~pinned))
-        found = fit_narrow(engine, formulation, start, wants_hessian)
+        estimate = fit_narrow(engine, formulation, start, wants_hessian)
     else:
         formulation, references = _identified(formulation, np.zeros_like(aliased))
-        found = fit_wide(engine, formulation, start)
-        found.notes.append(f"{too_wide(engine)}.")
-        if found.complete:
-            found.notes.append(PERFECT_SEPARATION)
-            found.stop_with(Stop.SEPARATED)
-    found.aliased = aliased
-    return found, references
+        estimate = fit_wide(engine, formulation, start)
+        estimate.notes.append(f"{too_wide(engine)}.")
+        if estimate.complete:
+            estimate.notes.append(PERFECT_SEPARATION)
+            estimate.stop_with(Stop.SEPARATED)
+    estimate.aliased = aliased
+    return estimate, references
 
 
-def with_bounded_references(formulation: Formulation) -> tuple[Formulation, References]:
+def with_bounded_references(formulation: Formulation) -> tuple[Formulation, ReferenceLevels]:
     """A penalised fit has a coefficient for every level, except where a bound needs a reference to hold against."""
-    encoder, limits = formulation.dataset.encoder, formulation.limits
-    levels = reference_levels(encoder, formulation.settings.intercept, np.zeros(encoder.width, bool), limits)
-    references = References(levels, bounded_references(encoder, levels, limits))
+    encoder, bounds = formulation.dataset.encoder, formulation.bounds
+    levels = reference_levels(encoder, formulation.problem.intercept, np.zeros(encoder.width, bool), bounds)
+    references = ReferenceLevels(levels, bounded_references(encoder, levels, bounds))
     return replace(formulation, pinned=formulation.pinned | references.columns), references
 
 
-def _identified(formulation: Formulation, avoid: np.ndarray) -> tuple[Formulation, References]:
+def _identified(formulation: Formulation, avoid: np.ndarray) -> tuple[Formulation, ReferenceLevels]:
     """Pin the reference levels and class, without which an unpenalised fit has no single answer."""
-    encoder, limits = formulation.dataset.encoder, formulation.limits
-    levels = reference_levels(encoder, formulation.settings.intercept, avoid, limits)
-    references = References(levels, reference_columns(encoder, levels, limits))
+    encoder, bounds = formulation.dataset.encoder, formulation.bounds
+    levels = reference_levels(encoder, formulation.problem.intercept, avoid, bounds)
+    references = ReferenceLevels(levels, reference_columns(encoder, levels, bounds))
     # Bounds on a softmax are on each class's own coefficients, as they are when there is a penalty.
-    pinned, every_class = formulation.pinned | references.columns, limits is not None
+    pinned, every_class = formulation.pinned | references.columns, bounds is not None
     return replace(formulation, pinned=pinned, every_class=every_class), references

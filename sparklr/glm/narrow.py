@@ -53,7 +53,7 @@ def _needs_exact_check(engine: Engine, estimate: Estimate, runs: list[SolverRun]
 
 
 def _may_finish(engine: Engine) -> bool:
-    return engine.name == "newton" and engine.settings.max_iter is None
+    return engine.plan.uses_hessian and engine.plan.may_be_finished
 
 
 def _ridge_confirms(run: SolverRun) -> bool:
@@ -95,13 +95,13 @@ def _reconcile(engine: Engine, estimate: Estimate, optima: list[Optimum], unfore
 
     ``unforeseen`` is whether separation turned up that left the solver no optimum to reach.
     """
-    settings, stop = engine.settings, worst_stop(optimum.stop for optimum in optima)
+    plan, stop = engine.plan, worst_stop(optimum.stop for optimum in optima)
     minimum = sum(optimum.newton.current.value for optimum in optima)
-    within_tol = settings.tol is not None and estimate.objective - minimum <= 10 * settings.tol * minimum
+    within_tol = plan.user_tol is not None and estimate.objective - minimum <= 10 * plan.user_tol * minimum
     taken = {
         Stop.CONVERGED: unforeseen or not within_tol,
         Stop.STALLED: True,
-        Stop.MAX_ITER: _may_finish(engine) or (unforeseen and settings.max_iter is None),
+        Stop.MAX_ITER: _may_finish(engine) or (unforeseen and plan.may_be_finished),
         Stop.EPOCHS: unforeseen,
     }.get(estimate.stop, False)
     if not taken:
@@ -119,7 +119,7 @@ def _reconcile(engine: Engine, estimate: Estimate, optima: list[Optimum], unfore
 
 
 def _settle_separated(engine: Engine, estimate: Estimate, solutions: list[Solution]) -> None:
-    formulation, dataset, guarded = estimate.formulation, engine.dataset, engine.settings.reg is None
+    formulation, dataset, guarded = estimate.formulation, engine.dataset, engine.problem.reg is None
     estimate.separated = formulation.stacked([solution.separated for solution in solutions]).max(axis=0)
     estimate.separated[0] = False
     unit = np.ones(dataset.encoder.width) if dataset.stats.indicator[estimate.separated].all() else engine.scales().unit

@@ -20,19 +20,19 @@ MAXIMUM_LIKELIHOOD = "maximum likelihood"
 
 
 def ruled_out(engine: Engine, reg: float) -> str | None:
-    """Why there will be no standard errors, where that is known before the fit."""
-    settings, dataset = engine.settings, engine.dataset
-    dense = dataset.stats.share.sum() * engine.size / dataset.encoder.width
+    """Say why there will be no standard errors, where that is known before the fit."""
+    problem, dataset = engine.problem, engine.dataset
+    dense = dataset.stats.share.sum() * engine.plan.size / dataset.encoder.width
     reasons = {
-        "`std_errors` is 'none'.": settings.std_errors == "none",
+        "`std_errors` is 'none'.": problem.std_errors == "none",
         "The penalty biases the estimates, so the usual errors would mislead.": reg > 0,
-        f"The model has {engine.size:,} coefficients, too many for an exact Hessian.": not engine.narrow,
-        "sgd stops short of the optimum, where errors are defined. Use another solver.": engine.name == "sgd",
+        f"The model has {engine.plan.size:,} coefficients, too many for an exact Hessian.": not engine.plan.narrow,
+        "sgd stops short of the optimum, where errors are defined. Use another solver.": engine.plan.stochastic,
         "Class weights are not frequencies, so only --std-errors robust gives valid errors.": (
-            settings.class_weight is not None and not is_sandwich(engine)
+            engine.dataset.encoding.class_weight is not None and not is_sandwich(engine)
         ),
         "They would be slow to compute on this much data. Ask for them with --std-errors model.": (
-            settings.std_errors == "auto" and dataset.n_rows * dense**2 > _AFFORDABLE * dataset.cores
+            problem.std_errors == "auto" and dataset.n_rows * dense**2 > _AFFORDABLE * dataset.blocks.cores
         ),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
@@ -40,49 +40,51 @@ def ruled_out(engine: Engine, reg: float) -> str | None:
 
 def is_sandwich(engine: Engine) -> bool:
     """The model's own errors would take sampling weights for counts."""
-    return engine.settings.std_errors == "robust" or engine.dataset.weight_kind == "sampling"
+    return engine.problem.std_errors == "robust" or engine.dataset.weight_kind == "sampling"
 
 
-def standard_errors(engine: Engine, found: Estimate) -> np.ndarray | str:
-    """The errors, with NaN for terms that have none, or the reason why all are withheld."""
-    formulation = found.formulation
-    if found.complete:
+def standard_errors(engine: Engine, estimate: Estimate) -> np.ndarray | str:
+    """Return the errors, with NaN for terms that have none, or the reason why all are withheld."""
+    formulation = estimate.formulation
+    if estimate.complete:
         return "The classes are perfectly separated."
-    if not found.converged or found.optima is None:
+    if not estimate.converged or estimate.optima is None:
         return "The fit did not converge."
-    if formulation.limits is not None and (_at_bound(found) or formulation.family == "softmax"):
+    if formulation.bounds is not None and (_at_bound(estimate) or formulation.family.shift_invariant):
         return "The bounds shape the estimates, so the usual errors would mislead."
-    return formulation.stacked([covariance.standard_errors(optimum, is_sandwich(engine)) for optimum in found.optima])
+    return formulation.stacked(
+        [covariance.standard_errors(optimum, is_sandwich(engine)) for optimum in estimate.optima]
+    )
 
 
-def _at_bound(found: Estimate) -> bool:
-    limits, free = found.formulation.limits, ~found.formulation.pinned
-    return limits is not None and bool(((found.coef <= limits[0]) | (found.coef >= limits[1]))[:, free].any())
+def _at_bound(estimate: Estimate) -> bool:
+    bounds, free = estimate.formulation.bounds, ~estimate.formulation.pinned
+    return bounds is not None and bool(((estimate.coef <= bounds[0]) | (estimate.coef >= bounds[1]))[:, free].any())
 
 
-def method(engine: Engine, found: Estimate) -> str:
-    """What was maximised, in words."""
-    formulation, settings = found.formulation, engine.settings
+def method(engine: Engine, estimate: Estimate) -> str:
+    """Say in words what was maximised."""
+    formulation, problem = estimate.formulation, engine.problem
     departures = {
-        "one-vs-rest": formulation.family == "ovr",
-        "class weights": settings.class_weight is not None,
+        "one-vs-rest": len(formulation.losses) > 1,
+        "class weights": engine.dataset.encoding.class_weight is not None,
         "weighted pseudo-likelihood": engine.dataset.weight_kind == "sampling",
-        f"reg {formulation.reg:g}, l1_ratio {settings.l1_ratio:g}": formulation.reg > 0,
+        f"reg {formulation.reg:g}, l1_ratio {problem.l1_ratio:g}": formulation.reg > 0,
         "weak ridge": bool(np.any(formulation.ridge)),
-        "at a bound": _at_bound(found),
+        "at a bound": _at_bound(estimate),
     }
     named = ", ".join(name for name, holds in departures.items() if holds)
-    exact = found.stop is Stop.CONVERGED and not found.complete and engine.narrow
+    exact = estimate.stop is Stop.CONVERGED and not estimate.complete and engine.plan.narrow
     return named or (MAXIMUM_LIKELIHOOD if exact else "no penalty")
 
 
-def likelihood(engine: Engine, found: Estimate) -> Likelihood | None:
-    formulation, weight = found.formulation, float(engine.dataset.class_totals.sum())
-    deviance, null_deviance = 2 * weight * found.loss, 2 * weight * _null_loss(engine, found)
+def likelihood(engine: Engine, estimate: Estimate) -> Likelihood | None:
+    formulation, weight = estimate.formulation, float(engine.dataset.class_totals.sum())
+    deviance, null_deviance = 2 * weight * estimate.loss, 2 * weight * _null_loss(engine, estimate)
     if not np.isfinite(deviance):
         return None
     r2 = 1 - deviance / null_deviance if null_deviance > 0 else None
-    if method(engine, found) != MAXIMUM_LIKELIHOOD:
+    if method(engine, estimate) != MAXIMUM_LIKELIHOOD:
         return Likelihood(deviance, null_deviance, r2, None, None, None)
     count = int((~formulation.pinned).sum()) * (len(engine.dataset.classes) - 1)
     return Likelihood(
@@ -90,14 +92,14 @@ def likelihood(engine: Engine, found: Estimate) -> Likelihood | None:
     )
 
 
-def _null_loss(engine: Engine, found: Estimate) -> float:
-    """Of the model with no features. It has a closed form unless there is an offset."""
-    settings, dataset = engine.settings.model_copy(update={"learning_rate": None}), engine.dataset
-    pinned = np.ones_like(found.formulation.pinned)
-    pinned[0] = not settings.intercept
-    null = Formulation(dataset, settings, pinned, every_class=False)
+def _null_loss(engine: Engine, estimate: Estimate) -> float:
+    """Return the loss of the model with no features. It has a closed form unless there is an offset."""
+    problem, dataset, plan = engine.problem, engine.dataset, replace(engine.plan, controls=engine.exact_controls)
+    pinned = np.ones_like(estimate.formulation.pinned)
+    pinned[0] = not problem.intercept
+    null = Formulation(dataset, problem, plan, pinned, every_class=False)
     runs = null.runs(engine.exact_controls)
-    if settings.offset is None and (settings.intercept or settings.negative_rate == 1):
+    if dataset.spec.offset is None and (problem.intercept or not dataset.encoding.sampling_offset):
         return sum(run.base_value for run in runs)
     intercept = np.zeros(1, int)
     rows = Mapped(engine.data, _without_features)

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from sparklr.glm.engine import Engine
+from sparklr.glm.folds import choose_folds
 from sparklr.glm.formulation import Formulation
 from sparklr.glm.identification import with_bounded_references
 from sparklr.model.result import Tuning
 from sparklr.solvers.lbfgs import history_length
 from sparklr.solvers.run import SolverRun
-from sparklr.terms.base import CategoryTerms
-from sparklr.workflows.data.holdout import choose_folds
+from sparklr.terms.ops import Indicators
 
 log = logging.getLogger(__name__)
 
@@ -27,36 +27,32 @@ _ROBUST_UNITS = (
 
 
 def robust_units(engine: Engine) -> np.ndarray | None:
-    """The units in which `reg="cv"` penalises the columns, or None if their standard deviations will do.
+    """Return the units in which `reg="cv"` penalises the columns, or None if their standard deviations will do.
 
     A rare column has a tiny deviation, which would leave it all but unpenalised. A column with an outlier has a
     huge one, which would shrink it to nothing. No single strength suits both those and the other columns.
     """
-    if engine.settings.reg != "cv" or not engine.settings.standardize:
+    if engine.problem.reg != "cv" or not engine.problem.standardize:
         return None
     scales, standard = engine.scales(), engine.dataset.stats.unit
     rare = (scales.unit > _RARE * standard) & (standard > 0)
-    for start, terms in engine.dataset.encoder.placed(CategoryTerms):
-        rare[start : start + terms.size] = False
+    for span, _ in engine.dataset.encoder.placed(Indicators):
+        rare[span] = False
     changed = rare | scales.heavy_tailed
-    return np.where(changed, scales.unit, standard) * ~engine.undoing_indicators() if changed.any() else None
+    return np.where(changed, scales.unit, standard) * ~engine.outlier_flags() if changed.any() else None
 
 
 def tune(engine: Engine, formulation: Formulation, notes: list[str]) -> tuple[Tuning, np.ndarray]:
-    """The curve, and coefficients near the optimum for the chosen penalty."""
-    dataset, settings = engine.dataset, engine.settings
+    """Return the validation curve, and coefficients near the optimum for the chosen penalty."""
+    dataset, problem = engine.dataset, engine.problem
     notes += [_ROBUST_UNITS] * (formulation.unit is not None)
     formulation, _ = with_bounded_references(formulation)
-    penalties = list(settings.reg) if isinstance(settings.reg, tuple) else _path(engine, formulation)
-    engine.data.data, folds = choose_folds(
-        dataset.blocks, dataset.encoding, dataset.spec.split, settings.folds, dataset.n_rows
-    )
-    controls = engine.controls(formulation.textbook)
-    # Fold fits only rank the penalties, which a rougher optimum does just as well.
-    controls = replace(
-        controls,
-        tol=max(controls.tol, 1e-10 if engine.narrow else 1e-7) if settings.tol is None else controls.tol,
-    )
+    penalties = list(problem.reg) if isinstance(problem.reg, tuple) else _path(engine, formulation)
+    engine.data.data, folds = choose_folds(dataset, problem.folds)
+    controls = engine.plan.controls
+    if engine.plan.user_tol is None:
+        # Fold fits only rank the penalties, which a rougher optimum does just as well.
+        controls = replace(controls, tol=max(controls.tol, 1e-10 if engine.plan.narrow else 1e-7))
     together = _penalties_per_pass(engine, len(folds) * len(formulation.losses))
     losses, best, start, unfinished = [], None, None, 0
     for first in range(0, len(penalties), together):
@@ -79,8 +75,8 @@ def tune(engine: Engine, formulation: Formulation, notes: list[str]) -> tuple[Tu
 
 
 def _path(engine: Engine, formulation: Formulation) -> list[float]:
-    """From the penalty at which L1 would keep nothing, down to one that no longer matters."""
-    unit = replace(formulation, reg=1.0, unit=None, settings=engine.settings.model_copy(update={"l1_ratio": 1.0}))
+    """Return penalties from the one at which L1 would keep nothing, down to one that no longer matters."""
+    unit = replace(formulation, reg=1.0, unit=None, problem=replace(engine.problem, l1_ratio=1.0))
     steepest = 0.0
     for run in unit.runs(engine.exact_controls):
         gradient, weight = (
@@ -88,18 +84,18 @@ def _path(engine: Engine, formulation: Formulation) -> list[float]:
             np.asarray(run.objective.penalty.l1),
         )
         steepest = max(steepest, float(np.max(np.abs(gradient[weight > 0]) / weight[weight > 0], initial=0)))
-    l1_ratio = engine.settings.l1_ratio
+    l1_ratio = engine.problem.l1_ratio
     top = max(steepest, 1e-6) / max(l1_ratio, 0.01)
-    bottom = top * (1e-4 if l1_ratio else 1e-6) * (1 if engine.narrow else 10)
+    bottom = top * (1e-4 if l1_ratio else 1e-6) * (1 if engine.plan.narrow else 10)
     return [float(f"{reg:.3g}") for reg in np.geomspace(top, bottom, _PATH_LENGTH)]
 
 
 def _penalties_per_pass(engine: Engine, models: int) -> int:
     """Sharing a pass saves reading the rows; taking turns gives each penalty a warm start, and saves memory."""
-    if engine.name != "newton" or engine.dataset.on_driver:
-        state = 8 * engine.size * (2 * history_length(engine.size) + 8)
-        return 1 if engine.dataset.on_driver or not engine.narrow else max(_STATE_BYTES // (state * models), 1)
-    return max(_STATE_BYTES // (32 * engine.size**2 * models), 1)
+    if not engine.plan.uses_hessian or engine.dataset.on_driver:
+        state = 8 * engine.plan.size * (2 * history_length(engine.plan.size) + 8)
+        return 1 if engine.dataset.on_driver or not engine.plan.narrow else max(_STATE_BYTES // (state * models), 1)
+    return max(_STATE_BYTES // (32 * engine.plan.size**2 * models), 1)
 
 
 def _fit_pilots(

@@ -1,14 +1,14 @@
-"""What a sample of the rows shows at a glance: the strongest single features, and where the classes lie."""
+"""What a sample of the rows shows: each feature's univariate AUC, and where the classes lie over two features."""
 
 import numpy as np
 
 from sparklr.data.aggregator import InMemory
 from sparklr.data.rows import Rows
 from sparklr.glm.constraints import term_names
+from sparklr.glm.dataset import Dataset
 from sparklr.metrics.ranking import weighted_auc
 from sparklr.model.result import Plane, SingleFeature
-from sparklr.terms.base import CategoryTerms
-from sparklr.workflows.data.loading import Dataset
+from sparklr.terms.ops import Indicators
 
 ROWS = 4000
 _SHOWN = 10
@@ -32,14 +32,10 @@ def single_features(dataset: Dataset, rows: Rows) -> list[SingleFeature]:
     strength = np.divide(strength, stats.deviation, out=np.zeros_like(strength), where=stats.deviation > 0)
     best_class, best = strength.argmax(axis=0), strength.max(axis=0)
     candidates: list[tuple[str, int, np.ndarray]] = []
-    categories = sorted(
-        encoder.placed(CategoryTerms), key=lambda placed: -np.sum(best[placed[0] :][: placed[1].size] ** 2)
-    )
-    for start, terms in categories:
-        levels = slice(start, start + terms.size)
-        if len(terms.feature.columns) == 1 and len(candidates) < _SHOWN:
-            target = best_class[start + best[levels].argmax()]
-            candidates.append((terms.feature.name, target, _level_rates(rows, excess[target], levels, encoder.width)))
+    for levels, group in sorted(encoder.placed(Indicators), key=lambda placed: -np.sum(best[placed[0]] ** 2)):
+        if group.is_main_effect and len(candidates) < _SHOWN:
+            target = best_class[levels.start + best[levels].argmax()]
+            candidates.append((group.name, target, _level_rates(rows, excess[target], levels, encoder.width)))
         best[levels] = 0
     top = np.zeros(encoder.width, bool)
     top[np.argpartition(-best, min(_SHOWN, len(best) - 1))[:_SHOWN]] = True
@@ -47,8 +43,8 @@ def single_features(dataset: Dataset, rows: Rows) -> list[SingleFeature]:
     for name, column in zip(term_names(encoder, top), np.flatnonzero(top).tolist(), strict=True):
         candidates.append((name, best_class[column], _column(rows, column, encoder.width)))
     scored = [(name, weighted_auc(score, members[target], rows.weights)) for name, target, score in candidates]
-    found = [SingleFeature(name, max(auc, 1 - auc)) for name, auc in scored if auc is not None]
-    return sorted(found, key=lambda feature: -feature.auc)[:_SHOWN]
+    features = [SingleFeature(name, max(auc, 1 - auc)) for name, auc in scored if auc is not None]
+    return sorted(features, key=lambda feature: -feature.auc)[:_SHOWN]
 
 
 def _sums(rows: Rows, residual: np.ndarray, width: int) -> np.ndarray:
@@ -77,11 +73,11 @@ def _level_rates(rows: Rows, excess: np.ndarray, levels: slice, width: int) -> n
 def plane(dataset: Dataset, rows: Rows) -> Plane | None:
     """Points are snapped to a grid, so that the model's file holds no row of the data."""
     spec, encoder = dataset.spec, dataset.encoder
-    if len(spec.feature_columns) != 2 or len(spec.numbers) < len(spec.features) or spec.offset:
+    if len(spec.inputs) != 2 or not all(name in encoder.values for name in spec.feature_columns) or spec.offset:
         return None
     axes = []
-    for column in encoder.starts[:2]:
-        values = _column(rows, column, encoder.width)
+    for name in spec.feature_columns:
+        values = _column(rows, encoder.values[name], encoder.width)
         if (cell := np.ptp(values) / _GRID) == 0:
             return None
         axes.append((np.floor(values / cell) + 0.5) * cell)

@@ -14,14 +14,15 @@ from sparklr.data.rows import Rows
 from sparklr.glm import univariate
 from sparklr.glm.engine import COLLINEARITY_CHECKED, Engine
 from sparklr.glm.estimate import PERFECT_SEPARATION, Estimate, worst_stop
-from sparklr.glm.formulation import NARROW, Formulation, bounded_columns
+from sparklr.glm.formulation import Formulation, bounded_columns
+from sparklr.glm.plan import NARROW, SolverOptions, plan_solver
 from sparklr.inference.one_sided import find_one_sided
 from sparklr.inference.separation import count_effects
 from sparklr.linalg.column_blocks import Dense
 from sparklr.objective.limit import Limit
 from sparklr.objective.quadratic import cholesky_damped, inverse_factor
 from sparklr.solvers.run import Stop
-from sparklr.terms.base import CategoryTerms
+from sparklr.terms.ops import Indicators
 
 _ROUNDS = 12
 # How many times as many coefficients as a narrow model has may be solved for, in groups.
@@ -51,12 +52,12 @@ class _BlockFit:
 
 
 def _shrunk_by_default(engine: Engine, pinned: np.ndarray) -> np.ndarray:
-    """Levels, buckets, indicators and the positions of sparse vectors: all but the dense numbers."""
+    """Flag levels, buckets, indicators and the positions of sparse vectors: all but the dense numbers."""
     stats = engine.dataset.stats
     shrunk = stats.indicator | (stats.share < 0.5)
-    for start, terms in engine.dataset.encoder.placed(CategoryTerms):
-        shrunk[start : start + terms.size] = True
-    return shrunk & ~pinned & ~engine.undoing_indicators()
+    for span, _ in engine.dataset.encoder.placed(Indicators):
+        shrunk[span] = True
+    return shrunk & ~pinned & ~engine.outlier_flags()
 
 
 def fit_wide_by_default(engine: Engine, formulation: Formulation, start: np.ndarray | None) -> Estimate:
@@ -68,16 +69,15 @@ def fit_wide_by_default(engine: Engine, formulation: Formulation, start: np.ndar
 
     def fit_with_ridge(stage: str, columns: np.ndarray, max_iter: int | None = None) -> Estimate:
         # Only the classes' own coefficients can be shrunk alike.
-        every_class = formulation.every_class and (bool(columns.any()) or formulation.limits is not None)
+        every_class = formulation.every_class and (bool(columns.any()) or formulation.bounds is not None)
         ridged = replace(formulation, ridge=columns * engine.scales().unit ** 2 * strength, every_class=every_class)
         estimate = fit_wide(engine, ridged, start, stage, max_iter)
         estimate.ridge = strength if columns.any() else None
         return estimate
 
     # A ridge mends separation that went unseen. It is no cure for outliers, which slow a solver too.
-    impatient = unchecked and engine.name == "lbfgs" and engine.settings.max_iter is None
-    impatient = impatient and not (engine.scales().heavy_tailed & numbers).any()
-    one_sided = _one_sided(engine, numbers & ~bounded_columns(formulation.limits, len(numbers)))
+    impatient = unchecked and engine.plan.may_give_up_early and not (engine.scales().heavy_tailed & numbers).any()
+    one_sided = _one_sided(engine, numbers & ~bounded_columns(formulation.bounds, len(numbers)))
     estimate = fit_with_ridge("fit", shrunk | one_sided, _PATIENCE if impatient else None)
     which = "levels, buckets and sparse columns have" if shrunk.any() else ""
     if estimate.separated.any() or (impatient and not estimate.converged):
@@ -93,7 +93,9 @@ def fit_wide_by_default(engine: Engine, formulation: Formulation, start: np.ndar
 
 
 def too_wide(engine: Engine) -> str:
-    return f"With {engine.size:,} coefficients, the model is too wide to check whole for separation or collinearity"
+    return (
+        f"With {engine.plan.size:,} coefficients, the model is too wide to check whole for separation or collinearity"
+    )
 
 
 def _one_sided(engine: Engine, numbers: np.ndarray) -> np.ndarray:
@@ -106,9 +108,13 @@ def _one_sided(engine: Engine, numbers: np.ndarray) -> np.ndarray:
 def fit_wide(
     engine: Engine, formulation: Formulation, start: np.ndarray | None, stage: str = "fit", max_iter: int | None = None
 ) -> Estimate:
-    columns, by_epochs = _delicate_columns(engine, formulation), engine.name == "sgd"
-    if columns is not None and engine.scales().heavy_tailed[columns].any() and not (by_epochs or formulation.textbook):
-        formulation = replace(formulation, tamed=engine.scales().tamed(formulation.stats))
+    columns, by_epochs = _ill_conditioned_columns(engine, formulation), engine.plan.stochastic
+    if (
+        columns is not None
+        and engine.scales().heavy_tailed[columns].any()
+        and not (by_epochs or formulation.plan.controls.textbook)
+    ):
+        formulation = replace(formulation, robust_stats=engine.scales().tamed(formulation.stats))
         first = formulation.coef(formulation.runs(engine.exact_controls, start))
         solved = _solved_for(engine, formulation, first, columns)
         start = start if solved.separated.any() else solved.coef
@@ -123,7 +129,7 @@ def fit_wide(
         estimate.separated, estimate.complete = solved.separated, bool(solved.separated.any()) and solved.loss == 0
         if solved.separated.any() or estimate.stop is Stop.MAX_ITER:
             break
-        if solved.gain_over(estimate) <= max(_NEGLIGIBLE_GAIN, 10 * (engine.settings.tol or 0)) * estimate.objective:
+        if solved.gain_over(estimate) <= max(_NEGLIGIBLE_GAIN, 10 * (engine.plan.user_tol or 0)) * estimate.objective:
             estimate.stop_with(worst_stop([estimate.stop, solved.stop]))
             break
         so_far = estimate.iterations
@@ -135,14 +141,14 @@ def fit_wide(
     return estimate
 
 
-def _delicate_columns(engine: Engine, formulation: Formulation) -> np.ndarray | None:
-    """The intercept and the numeric columns that no ridge keeps in check; or, if those are many, the doubtful ones."""
+def _ill_conditioned_columns(engine: Engine, formulation: Formulation) -> np.ndarray | None:
+    """Return the intercept and the numeric columns that no ridge holds; or, of very many, the doubtful ones."""
     stats, most = engine.dataset.stats, NARROW // len(formulation.losses[0].classes)
     loose = ~formulation.pinned & ~stats.indicator & (formulation.l2 < _FIRM_RIDGE * stats.deviation**2)
     if not loose.any():
         return None
     heavy, dense = loose & engine.scales().heavy_tailed, loose & (stats.share >= 0.5)
-    heavy[1:] |= heavy[:-1] & engine.undoing_indicators()[1:] & ~formulation.pinned[1:]
+    heavy[1:] |= heavy[:-1] & engine.outlier_flags()[1:] & ~formulation.pinned[1:]
     chosen = heavy | dense if (heavy | dense).sum() <= most else heavy | (dense & _nearly_dependent(engine))
     return np.r_[0, np.flatnonzero(chosen)[: _MOST_SOLVED * most]] if chosen.any() else None
 
@@ -195,9 +201,8 @@ def _with_others_fixed(columns: np.ndarray, fixed: np.ndarray, rows: Rows) -> Ro
 def _judge_epochs(engine: Engine, estimate: Estimate, columns: np.ndarray | None, base_value: float) -> None:
     """The minimum is not known, but a few steps of a stronger solver show whether it is far."""
     formulation = estimate.formulation
-    standard = replace(
-        formulation, settings=engine.settings.model_copy(update={"solver": "lbfgs", "learning_rate": None})
-    )
+    plan = plan_solver(SolverOptions("lbfgs"), engine.dataset, engine.plan.size, engine.problem.standardize)
+    standard = replace(formulation, plan=plan)
     runs = standard.runs(replace(engine.exact_controls, max_iter=10, tol=1e-6), estimate.coef)
     engine.run_without_hessians(runs)
     further = Estimate.of(standard, runs)
@@ -210,7 +215,7 @@ def _check_perfect_separation(engine: Engine, estimate: Estimate) -> None:
     """If the unpenalised coefficients alone put every row in its own class, they are the proof."""
     formulation, dataset = estimate.formulation, engine.dataset
     # Any row on the wrong side of the boundary would alone cost log 2.
-    if formulation.reg or formulation.limits is not None or estimate.loss * dataset.observations >= np.log(2):
+    if formulation.reg or formulation.bounds is not None or estimate.loss * dataset.observations >= np.log(2):
         return
     direction = estimate.coef * (formulation.l2 == 0)
     for loss in formulation.losses:

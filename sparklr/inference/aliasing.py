@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sparklr.data.aggregator import Aggregator
-from sparklr.families.losses import Sigmoid
+from sparklr.families.binary import Sigmoid
 from sparklr.linalg.moments import ColumnStats
 from sparklr.linalg.scales import RobustScales
 from sparklr.objective.basis import Basis, Differentiator, residuals

@@ -7,7 +7,8 @@ import numpy as np
 
 from sparklr.data.aggregator import Aggregator
 from sparklr.data.rows import Rows
-from sparklr.families.losses import Loss, Sigmoid
+from sparklr.families.base import Loss
+from sparklr.families.binary import Sigmoid
 from sparklr.inference.aliasing import NullSpace
 from sparklr.linalg.column_blocks import ColumnBlock, Dense, Sparse, with_values
 from sparklr.linalg.design import Design

@@ -12,7 +12,7 @@ import numpy as np
 
 from sparklr.data.aggregator import Aggregator, InMemory, Mapped
 from sparklr.data.rows import Rows
-from sparklr.families.losses import Loss
+from sparklr.families.base import Loss
 from sparklr.inference.aliasing import NullSpace, null_space
 from sparklr.linalg.scales import RobustScales
 from sparklr.objective.basis import Basis, Differentiator

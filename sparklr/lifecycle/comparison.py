@@ -10,8 +10,9 @@ from scipy.sparse import csr_array
 
 from sparklr.data.arrays import MISSING
 from sparklr.data.block import Block
+from sparklr.data.inputs import LevelColumn, NumberColumn
 from sparklr.data.packing import positions, within
-from sparklr.data.spec import Category, Feature, ModelSpec, Number, Split
+from sparklr.data.spec import ModelSpec, Split
 from sparklr.data.statistics import RowCounts
 from sparklr.lifecycle.sampling import frequencies
 from sparklr.metrics.sums import MetricSums, Scored, tally
@@ -30,12 +31,12 @@ class EvaluationSet:
 
     def with_champion(self, champion: Scorer, split: Split) -> "EvaluationSet":
         """Add the champion's features to the spec. Its offset and split column are added too, as features."""
-        needed: list[Feature] = list(champion.encoder.features)
+        needed = list(champion.encoder.inputs)
         if champion.offset not in (None, self.spec.offset):
-            needed.append(Number((str(champion.offset),)))
+            needed.append(NumberColumn(str(champion.offset)))
         if not self._same_split_column(split):
-            needed.append(_split_feature(split))
-        spec = replace(self.spec, features=tuple(dict.fromkeys([*self.spec.features, *needed])))
+            needed.append(LevelColumn(split.column))
+        spec = replace(self.spec, inputs=tuple(dict.fromkeys([*self.spec.inputs, *needed])))
         return replace(self, spec=spec, champion_split=split)
 
     def eligible_rows(self, block: Block) -> np.ndarray:
@@ -43,7 +44,7 @@ class EvaluationSet:
         if split is None:
             return np.ones(block.n_rows, bool)
         if not self._same_split_column(split):
-            coded = block.categories[self.spec.categories.index(_split_feature(split))]
+            coded = block.categories[self.spec.slots[LevelColumn(split.column)]]
             position = positions(pc.if_else(pc.equal(coded.levels, MISSING), None, coded.levels), split)[coded.codes]
         assert position is not None
         return ~within(position, split.train)
@@ -51,27 +52,22 @@ class EvaluationSet:
     def repacked_for(self, scorer: Scorer, block: Block) -> Block:
         """Select the columns of the block that one model uses, in that model's order."""
         packed, needed = self.spec, scorer.spec
-        place = {feature: index for index, feature in enumerate(packed.numbers)}
-        numbers = [place[feature] for feature in needed.numbers]
+        numbers = [packed.slots[feature] for feature in needed.numbers]
         offset = block.offset if needed.offset == packed.offset else None
         if needed.offset is not None and offset is None:
-            offset = block.numbers[:, place[Number((needed.offset,))]]
+            offset = block.numbers[:, packed.slots[NumberColumn(needed.offset)]]
         return Block(
             block.n_rows,
             block.numbers[:, numbers],
             block.n_missing[numbers],
-            [block.categories[packed.categories.index(feature)] for feature in needed.categories],
-            [block.vectors[packed.vectors.index(feature)] for feature in needed.vectors],
+            [block.categories[packed.slots[feature]] for feature in needed.categories],
+            [block.vectors[packed.slots[feature]] for feature in needed.vectors],
             offset,
         )
 
     def _same_split_column(self, split: Split) -> bool:
         own = self.spec.split
         return own is not None and (own.column, own.by) == (split.column, split.by)
-
-
-def _split_feature(split: Split) -> Category:
-    return Category((split.column,), (False,))
 
 
 @dataclass(frozen=True)
@@ -159,7 +155,7 @@ def _scored(block: Block, eligible: np.ndarray, test_set: EvaluationSet, scorer:
     label = scorer.classes.indices(block.label)
     class_weight = np.array([test_set.class_weight[text] for text in scorer.classes.texts])
     weight = class_weight[label] * (1 if block.sample_weight is None else block.sample_weight)
-    log_proba = scorer.log_proba(scorer.margin(own)[:, eligible])
+    log_proba = scorer.family.log_proba(scorer.margin(scorer.encoder.evaluator(own))[:, eligible])
     repeats = 0 if (first := block.first_outcomes) is None else int((eligible & ~first).sum())
     return Scored(label[eligible], log_proba, scorer.predict(log_proba), weight[eligible], repeats)
 

@@ -10,11 +10,12 @@ from scipy.sparse import csr_array
 from sparklr.data.arrays import MISSING, Coded
 from sparklr.data.block import Block
 from sparklr.data.hashing import hash_text
-from sparklr.data.spec import Hashed, ModelSpec, Vector
+from sparklr.data.inputs import HashedColumns, VectorInput
+from sparklr.data.spec import ModelSpec
 from sparklr.data.statistics import Levels, Statistics
 from sparklr.data.vectors import Vectors
 from sparklr.model.fitted import FittedModel
-from sparklr.terms.base import CategoryTerms, VectorTerms
+from sparklr.terms.ops import Positions
 
 # This many leading positions of a vector are each checked as a number.
 _POSITIONS = 100
@@ -94,20 +95,16 @@ def sample_size(statistics: Statistics, spec: ModelSpec) -> float:
 
 def sample_of(block: Block, spec: ModelSpec, chosen: np.ndarray, rows: np.ndarray) -> Sample:
     """``chosen`` indexes the block, and ``rows`` describes those rows."""
-    numbers, categories = {}, {}
-    # Products and crosses change only when the columns that they are made of do.
-    for index, number in enumerate(spec.numbers):
-        if len(number.columns) == 1:
-            numbers[number.name] = block.numbers[chosen, index]
+    categories = {}
+    numbers = {number.name: block.numbers[chosen, index] for index, number in enumerate(spec.numbers)}
     if spec.offset is not None and block.offset is not None:
         numbers[spec.offset] = block.offset[chosen]
     for category, coded in zip(spec.categories, block.categories, strict=True):
-        if len(category.columns) == 1:
-            used, codes = np.unique(coded.codes[chosen], return_inverse=True)
-            categories[category.name] = Coded(codes, coded.levels.take(used))
+        used, codes = np.unique(coded.codes[chosen], return_inverse=True)
+        categories[category.name] = Coded(codes, coded.levels.take(used))
     for feature, vectors in zip(spec.vectors, block.vectors, strict=True):
         matrix = _rows_of(vectors, chosen)
-        if isinstance(feature, Hashed):
+        if isinstance(feature, HashedColumns):
             categories |= _buckets(feature, matrix)
             continue
         if vectors.width and vectors.width > _POSITIONS:
@@ -117,9 +114,9 @@ def sample_of(block: Block, spec: ModelSpec, chosen: np.ndarray, rows: np.ndarra
     return Sample(rows, tuple(numbers), np.array(list(numbers.values())).reshape(-1, len(chosen)), categories)
 
 
-def position_names(feature: Vector | Hashed) -> list[str]:
+def position_names(feature: VectorInput) -> list[str]:
     """Name the categories that represent a vector's positions. Buckets are comparable only at equal ``bits``."""
-    if isinstance(feature, Hashed):
+    if isinstance(feature, HashedColumns):
         return [f"{column} (hashed to {feature.bits} bits)" for column in feature.columns]
     return [f"{feature.name} (positions)"]
 
@@ -127,10 +124,10 @@ def position_names(feature: Vector | Hashed) -> list[str]:
 def known_levels(fitted: FittedModel) -> dict[str, pa.Array]:
     """Return the levels that the model has a coefficient for, in each category of a sample."""
     encoder = fitted.scorer.encoder
-    known = {terms.feature.name: pa.array([*terms.levels, MISSING]) for _, terms in encoder.placed(CategoryTerms)}
-    for _, vector in encoder.placed(VectorTerms):
+    known = {op.name: pa.concat_arrays([op.levels, pa.array([MISSING])]) for op in encoder.look_ups}
+    for _, vector in encoder.placed(Positions):
         positions = pa.concat_arrays([pa.array(vector.positions()).cast(pa.string()), pa.array([MISSING])])
-        known |= dict.fromkeys(position_names(vector.feature), positions)
+        known |= dict.fromkeys(position_names(vector.vector), positions)
     return known
 
 
@@ -144,7 +141,7 @@ def _rows_of(vectors: Vectors, chosen: np.ndarray) -> csr_array:
     return csr_array((part.data, vectors.part.columns[part.indices], part.indptr), (len(chosen), vectors.width or 0))
 
 
-def _buckets(feature: Hashed, matrix: csr_array) -> dict[str, Coded]:
+def _buckets(feature: HashedColumns, matrix: csr_array) -> dict[str, Coded]:
     """Each row of a hashed block lists one bucket per column, in the order of the columns."""
     by_column = matrix.indices.reshape(-1, len(feature.columns)).T
     categories = {}

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.data.arrays import MISSING
-from sparklr.data.spec import Hashed
+from sparklr.data.inputs import HashedColumns
 from sparklr.lifecycle.feature_checks import regimes_of
 from sparklr.lifecycle.feature_history import FeatureHistory, calendar_features, turnover
 from sparklr.lifecycle.feature_stats import FeatureStats, feature_stats, intervals
@@ -19,7 +19,7 @@ from sparklr.lifecycle.sampling import Sample, is_known, known_levels, position_
 from sparklr.lifecycle.scan import SEGMENT_PERIODS, ScanPlan, ScanResult, periods_of, segments_of
 from sparklr.lifecycle.volume import idle_shares
 from sparklr.model.fitted import FittedModel
-from sparklr.terms.base import VectorTerms
+from sparklr.terms.ops import Positions
 
 # Intervals with fewer rows than this, or more overdispersion, are also checked pooled.
 _AMPLE_ROWS, _VOLATILE = 1000, 0.15
@@ -121,8 +121,10 @@ class TableStats:
 
     def known_shares(self, name: str, fitted: FittedModel, known: dict[str, pa.Array]) -> list[float]:
         """Return each interval's share of rows whose level the model knows, corrected for hash collisions."""
-        hashed = [terms for _, terms in fitted.scorer.encoder.placed(VectorTerms) if isinstance(terms.feature, Hashed)]
-        by_chance = sum(terms.size / terms.width for terms in hashed if name in position_names(terms.feature))
+        hashed = [
+            terms for _, terms in fitted.scorer.encoder.placed(Positions) if isinstance(terms.vector, HashedColumns)
+        ]
+        by_chance = sum(terms.size / terms.width for terms in hashed if name in position_names(terms.vector))
         if by_chance > 0.8:
             return [0.0] * len(self.intervals)
         flags = self._is_known(name, known)

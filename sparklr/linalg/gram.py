@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 import numpy as np
 from scipy import sparse
 
-from sparklr.families.losses import Curvature
+from sparklr.families.base import Curvature
 from sparklr.linalg.column_blocks import Codes, ColumnBlock, Dense, Sparse
 from sparklr.linalg.design import Design
 

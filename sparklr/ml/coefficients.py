@@ -5,18 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from sparklr.families.losses import log_softmax
+from sparklr.families.base import log_softmax
 from sparklr.model.fitted import FittedModel
 from sparklr.model.table import coefficient_table
-from sparklr.terms.base import VectorTerms
 from sparklr.terms.encoder import Encoder
+from sparklr.terms.ops import Positions
 
 # How far the margin of a class with no rows lies below the others' mean. Its probability is lost in rounding.
 _ABSENT = 40.0
 
 
-def vector_terms(encoder: Encoder) -> VectorTerms:
-    return encoder.placed(VectorTerms)[0][1]
+def vector_terms(encoder: Encoder) -> Positions:
+    return encoder.placed(Positions)[0][1]
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,11 @@ class MLlibFit:
         fitted = self.fitted
         if self.deviation is None:
             return fitted
-        return replace(fitted, coefficients=coefficient_table(fitted.scorer, fitted.listing, None, self.deviation))
+        return replace(fitted, coefficients=coefficient_table(fitted.scorer, fitted.references, None, self.deviation))
 
     @property
     def multinomial(self) -> bool:
-        return self.fitted.scorer.family == "softmax"
+        return self.fitted.scorer.family.shift_invariant
 
     @property
     def n_features(self) -> int:
@@ -61,7 +61,7 @@ class MLlibFit:
     def _by_class(self) -> np.ndarray:
         scorer = self.fitted.scorer
         # A softmax that was fitted against its first class is the one that MLlib centres.
-        coef = scorer.coef - scorer.coef.mean(axis=0) if self.fitted.listing.reference_class else scorer.coef
+        coef = scorer.coef - scorer.coef.mean(axis=0) if self.fitted.references.first_class else scorer.coef
         if len(scorer.classes) == self.n_classes:
             return coef
         every = np.tile(coef.mean(axis=0), (self.n_classes, 1))

@@ -8,24 +8,27 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from sparklr.data.classes import Classes
-from sparklr.data.spec import ModelSpec, Number
+from sparklr.data.inputs import NumberColumn
+from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError
 from sparklr.export.sql_text import quoted
+from sparklr.families.binary import Binary
 from sparklr.metrics.ranking import ScoreCurve
 from sparklr.ml.params import SharedParams
 from sparklr.model.assessment import assess
 from sparklr.model.scorer import Scorer
 from sparklr.spark.passes.blocks import SparkBlocks
 from sparklr.spark.selection import Selection
-from sparklr.terms.base import NumberTerms
+from sparklr.terms.base import FittedTerm
 from sparklr.terms.encoder import Encoder
-from sparklr.workflows.data.guards import refuse_no_rows
+from sparklr.terms.ops import Impute, Value
 
+_MARGIN = NumberColumn("margin")
 # This model's margin is its one input column, which lets `assess` rank log-odds that are already computed.
 _IDENTITY = Scorer(
-    Encoder((NumberTerms(Number(("margin",)), 0.0, False),)),
+    Encoder((_MARGIN,), (FittedTerm("margin", (Value("margin", Impute(_MARGIN, 0.0)),)),)),
     Classes((0.0, 1.0), "double"),
-    "binary",
+    Binary(),
     np.array([[0.0, 1.0, 0.0]]),
 )
 
@@ -66,12 +69,11 @@ def curve_of(predictions: DataFrame, params: SharedParams, multinomial: bool) ->
     raw = vector_to_array(F.col(quoted(params.getRawPredictionCol())))
     margin = raw[1] - raw[0] if multinomial else raw[1]
     rows = predictions.select(*_label_and_weight(predictions, params), margin.alias("margin"))
-    spec = ModelSpec(_IDENTITY.spec.features, "label", "weight", missing="error")
+    spec = ModelSpec(_IDENTITY.spec.inputs, "label", "weight", missing="error")
     with SparkBlocks(Selection(rows), spec, once=True) as blocks:
         assessment = blocks.aggregate(assess, _IDENTITY, False)
     assessment.row_counts.refuse_faults()
-    if not assessment.row_counts.rows:
-        refuse_no_rows(assessment.row_counts, "evaluate")
+    assessment.row_counts.refuse_empty("evaluate")
     return assessment.sums.curve()
 
 

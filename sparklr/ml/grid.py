@@ -7,7 +7,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from sparklr.glm.fit import checkpoints_for, fit_dataset
+from sparklr.glm.dataset import Dataset
 from sparklr.ml import translation
 from sparklr.ml.coefficients import MLlibFit
 from sparklr.ml.columns import declared_classes, features_field, numeric_field, selection_of
@@ -17,7 +17,8 @@ from sparklr.model.scorer import Scorer
 from sparklr.settings.training import FitSettings
 from sparklr.solvers.run import Stop
 from sparklr.storage.location import locate
-from sparklr.workflows.data.loading import Dataset, load
+from sparklr.workflows.data.loading import load
+from sparklr.workflows.fitting import checkpoints_for, fit_dataset
 
 log = logging.getLogger(__name__)
 

@@ -36,7 +36,7 @@ class Writer(MLWriter):
         spark, folder = _session(self), os.fspath(path)
         # Everything is serialised before anything is deleted.
         metadata = json.dumps(self._metadata(spark))
-        content = b"" if self._mllib_fit is None else encode(self._mllib_fit.with_table()).to_pybytes()
+        content = b"" if self._mllib_fit is None else encode(self._mllib_fit.with_table())
         _create_folder(spark, folder, self.shouldOverwrite)
         if content:
             pieces = [bytearray(content[start : start + _PIECE]) for start in range(0, len(content), _PIECE)]

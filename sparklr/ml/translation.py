@@ -7,17 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.data.classes import Classes
+from sparklr.data.names import INTERCEPT
 from sparklr.data.statistics import MAX_CLASSES, Levels
 from sparklr.errors import InputError, listing
+from sparklr.families.registry import FAMILIES
+from sparklr.glm.dataset import Dataset, bessel_correction
 from sparklr.ml.coefficients import vector_terms
 from sparklr.ml.params import EstimatorParams
 from sparklr.model.fitted import FittedModel
 from sparklr.model.scorer import Scorer
 from sparklr.model.table import coefficient_table
 from sparklr.settings.training import FitSettings
-from sparklr.terms.base import INTERCEPT
-from sparklr.terms.fitting import bessel_correction
-from sparklr.workflows.data.loading import Dataset
 
 _DEFAULT_TOL = 1e-6
 # A smaller share of the objective than this is rounding.
@@ -126,7 +126,7 @@ def _bounds(params: EstimatorParams, training_set: Dataset, multinomial: bool) -
     bounds = {}
     for position in np.flatnonzero(finite & matters):
         pairs = list(zip(lower[:, position], upper[:, position], strict=True))
-        term = INTERCEPT if position == terms.width else f"{terms.feature.name}[{position}]"
+        term = INTERCEPT if position == terms.width else f"{terms.vector.name}[{position}]"
         bounds[term] = dict(zip(training_set.classes.values, pairs, strict=True)) if multinomial else pairs[0]
     return bounds
 
@@ -150,7 +150,7 @@ def _shaped(params: EstimatorParams, name: str, shape: tuple[int, ...]) -> np.nd
 def with_mllib_intercepts(fitted: FittedModel, training_set: Dataset, settings: FitSettings) -> FittedModel:
     """Under bounds, what MLlib centres is a softmax's margins at the mean row, and not its intercepts."""
     if (
-        fitted.scorer.family != "softmax"
+        not fitted.scorer.family.shift_invariant
         or not (settings.intercept and settings.bounds)
         or INTERCEPT in settings.bounds
     ):
@@ -158,7 +158,7 @@ def with_mllib_intercepts(fitted: FittedModel, training_set: Dataset, settings: 
     coef = fitted.scorer.coef.copy()
     coef[:, 0] -= (coef @ training_set.stats.mean).mean()
     scorer = replace(fitted.scorer, coef=coef)
-    table = coefficient_table(scorer, fitted.listing, None, training_set.stats.deviation)
+    table = coefficient_table(scorer, fitted.references, None, training_set.stats.deviation)
     return replace(fitted, scorer=scorer, coefficients=table)
 
 
@@ -172,4 +172,4 @@ def initial_scorer(params: EstimatorParams, training_set: Dataset, n_classes: in
     start = start[np.array(training_set.classes.values, int)] if multinomial else start
     coef = np.zeros((len(start), training_set.encoder.width))
     coef[:, 0], coef[:, 1 : 1 + terms.size] = start[:, -1], start[:, terms.positions()]
-    return Scorer(training_set.encoder, training_set.classes, "softmax" if multinomial else "binary", coef)
+    return Scorer(training_set.encoder, training_set.classes, FAMILIES["softmax" if multinomial else "binary"], coef)

@@ -1,7 +1,7 @@
 """The kernel that scores labelled rows and tallies their metrics."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,8 +24,17 @@ class Assessment:
         return Assessment(self.sums + other.sums, self.row_counts + other.row_counts, *counts)
 
 
-def assess(blocks: Iterable[Block], scorer: Scorer, held_out: bool, negative_rate: float = 1) -> Assessment:
-    """Of the holdout, or of the other rows. Negatives that were sampled down count for those left out."""
+def assess(
+    blocks: Iterable[Block],
+    scorer: Scorer,
+    held_out: bool,
+    negative_rate: float = 1,
+    watch: Callable[[Block, Scored], None] | None = None,
+) -> Assessment:
+    """Measure the holdout, or else the other rows. Negatives that were sampled down count for those left out.
+
+    ``watch`` is shown each block with its scores.
+    """
     row_counts, unseen, imputed = RowCounts(), Counter[str](), Counter[str]()
 
     def scored() -> Iterator[Scored]:
@@ -35,19 +44,23 @@ def assess(blocks: Iterable[Block], scorer: Scorer, held_out: bool, negative_rat
             row_counts += RowCounts.of(block)
             if block.held_out != held_out or not block.n_rows or block.faults:
                 continue
-            unseen.update(scorer.encoder.unseen(block))
+            rows = scorer.encoder.evaluator(block)
+            unseen.update(scorer.encoder.unseen_counts(rows))
             imputed.update(
                 {scorer.spec.numbers[i].name: int(block.n_missing[i]) for i in np.flatnonzero(block.n_missing)}
             )
             label, weight = scorer.classes.indices(block.label), block.sample_weight
             if negative_rate != 1:
                 weight = np.where(label == 0, 1 / negative_rate, 1) * (1 if weight is None else weight)
-            margin = scorer.margin(block)
+            margin = scorer.margin(rows)
             if overflowed := int(np.isnan(margin[0]).sum()):
                 row_counts.faults["(all features)", "values too large to score"] += overflowed
                 continue
-            log_proba = scorer.log_proba(margin)
-            yield Scored(label, log_proba, scorer.predict(log_proba), weight, block.repeats)
+            log_proba = scorer.family.log_proba(margin)
+            scores = Scored(label, log_proba, scorer.predict(log_proba), weight, block.repeats)
+            if watch is not None:
+                watch(block, scores)
+            yield scores
 
     sums = tally(scored(), len(scorer.classes))
     return Assessment(sums, row_counts, unseen, imputed)

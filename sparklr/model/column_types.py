@@ -12,10 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.data.arrays import MISSING, as_text
+from sparklr.data.inputs import HashedColumns
 from sparklr.data.levels import NUMBER, WHOLE_NUMBER, first_rounded, number_levels
-from sparklr.data.spec import Hashed
 from sparklr.errors import InputError
-from sparklr.terms.base import CategoryTerms
 from sparklr.terms.encoder import Encoder
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ SQL_NAMES = {
 
 def of_sql(name: str) -> ColumnType:
     word = re.split("[^a-z]", name, maxsplit=1)[0]
-    return next((found for found, words in SQL_NAMES.items() if word in words), ColumnType.OTHER)
+    return next((kind for kind, words in SQL_NAMES.items() if word in words), ColumnType.OTHER)
 
 
 def of_arrow(kind: pa.DataType) -> ColumnType:
@@ -87,14 +86,14 @@ def of_arrow(kind: pa.DataType) -> ColumnType:
 
 
 def check_types(
-    fitted: "FittedModel", found: Mapping[str, tuple[ColumnType, object]], is_all_missing: Callable[[str], bool]
+    fitted: "FittedModel", given: Mapping[str, tuple[ColumnType, object]], is_all_missing: Callable[[str], bool]
 ) -> None:
-    """Refuse a type that would give wrong scores. ``found`` has each column's, and the caller's own name for it.
+    """Refuse a type that would give wrong scores. ``given`` has each column's, and the caller's own name for it.
 
     ``is_all_missing`` is asked only about a column that would otherwise be refused.
     """
     for name, accepted in accepted_types(fitted).items():
-        kind, shown = found[name]
+        kind, shown = given[name]
         if kind in accepted or kind is ColumnType.NULL:
             continue
         # The type of a column with no values is an accident: pandas makes floats of it, and Spark text.
@@ -102,15 +101,15 @@ def check_types(
             raise _wrong_type(fitted, name, accepted, kind, shown)
 
 
-def _wrong_type(fitted: "FittedModel", name: str, accepted: Types, found: ColumnType, shown: object) -> InputError:
-    if found in _NUMBERS and ColumnType.EXACT in accepted:
+def _wrong_type(fitted: "FittedModel", name: str, accepted: Types, given: ColumnType, shown: object) -> InputError:
+    if given in _NUMBERS and ColumnType.EXACT in accepted:
         return InputError(
             f"Column {name!r} is {shown} here, which cannot hold every digit of its levels in training. Read it from "
             "its source as it was then; in pandas, one missing value makes floats of integers unless their dtype "
             "is Int64."
         )
     trained = fitted.read_spec.kinds.get(name) or min(accepted)
-    if found in _TIMES and accepted & _TIMES:
+    if given in _TIMES and accepted & _TIMES:
         [trained] = accepted & _TIMES
     return InputError(f"Column {name!r} is {shown} here, but was {trained} in training. Cast it first.")
 
@@ -122,9 +121,9 @@ def accepted_types(fitted: "FittedModel") -> dict[str, Types]:
         # Booleans and times have too many spellings as text. Numbers are read from it.
         as_text_too = read_spec.kinds.get(name, "text") in ("text", "numeric")
         accepted[name] = types | {ColumnType.TEXT} if as_text_too else types
-    for feature in scorer.spec.vectors:
-        for name in feature.columns:
-            accepted[name] = _hashable(fitted, name) if isinstance(feature, Hashed) else OF_KIND["a vector"]
+    for vector in scorer.spec.vectors:
+        for name in vector.columns:
+            accepted[name] = _hashable(fitted, name) if isinstance(vector, HashedColumns) else OF_KIND["a vector"]
     return accepted
 
 
@@ -136,13 +135,11 @@ def _hashable(fitted: "FittedModel", name: str) -> Types:
 
 def level_types(encoder: Encoder) -> dict[str, Types]:
     """Return, for each column of a category, the types other than text that can spell its levels."""
-    found: dict[str, Types] = {}
-    for _, terms in encoder.placed(CategoryTerms):
-        for index, name in enumerate(terms.feature.keys):
-            if name not in found:
-                levels = {terms.split(level)[index] for level in terms.levels} - {MISSING}
-                found[name] = _able_to_spell(levels, terms.feature.exact) if levels else _LEVELS
-    return found
+    types: dict[str, Types] = {}
+    for look_up in encoder.look_ups:
+        levels = set(look_up.levels.to_pylist()) - {MISSING}
+        types[look_up.name] = _able_to_spell(levels, look_up.column.exact) if levels else _LEVELS
+    return types
 
 
 def _able_to_spell(levels: Collection[str], exact: bool) -> Types:

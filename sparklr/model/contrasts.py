@@ -5,66 +5,51 @@ A penalised fit has a coefficient for every level and class, and only their diff
 
 import numpy as np
 
-from sparklr.model.fitted import Listing
+from sparklr.model.fitted import References
 from sparklr.model.scorer import Scorer
 from sparklr.model.unseen_pairs import UnseenPairs, unseen_pairs
-from sparklr.terms.base import CategoryTerms, NumberTerms
+from sparklr.terms.ops import Indicators
 
 
-def log_odds_ratios(scorer: Scorer, listing: Listing) -> np.ndarray:
-    """The coefficients that give the same predictions with every reference at 0, as in treatment coding."""
-    coef, encoder = scorer.coef - (scorer.coef[0] if scorer.family == "softmax" else 0), scorer.encoder
-    categories = encoder.placed(CategoryTerms)
-    plain = {terms.feature.name: (start, terms) for start, terms in categories if len(terms.feature.columns) == 1}
-    numbers = {terms.feature.name: start for start, terms in encoder.placed(NumberTerms)}
-    levels = {
-        name: level
-        for name, level in listing.reference_levels.items()
-        if plain[name][0] + plain[name][1].levels.index(level) not in listing.reference_columns
-    }
-    pairs = unseen_pairs(encoder, coef) if levels else {}
-    for index, (start, terms) in enumerate(categories):
-        if len(terms.feature.keys) == 2 and not levels.keys().isdisjoint(terms.feature.keys):
-            sides = [plain[key] for key in terms.feature.keys]
-            _move_to_main_effects(coef, start, terms, sides, levels, pairs[index])
+def log_odds_ratios(scorer: Scorer, references: References) -> np.ndarray:
+    """Return the coefficients that give the same predictions with every reference at 0, as in treatment coding."""
+    coef, encoder = scorer.coef - (scorer.coef[0] if scorer.family.shift_invariant else 0), scorer.encoder
+    spans, places = {name: span for name, (span, _) in encoder.main_effects.items()}, {}
+    for name, level in references.levels.items():
+        place = encoder.main_effects[name][1].factors[0].levels.index(level).as_py()
+        if spans[name].start + place not in references.columns:
+            places[name] = place
+    pairs = unseen_pairs(encoder, coef) if places else {}
+    for span, group in encoder.placed(Indicators):
+        if group in pairs and places.keys() & group.variables and spans.keys() >= set(group.variables):
+            _move_to_main_effects(coef, span, pairs[group], spans, places)
     # Without an intercept, the first category stands in for one.
-    constant = slice(0, 1)
-    if 0 in listing.reference_columns and plain:
-        first, terms = next(iter(plain.values()))
-        constant = slice(first, first + terms.size)
-    for start, terms in categories:
-        (name, *others), times = terms.feature.keys, terms.feature.times
-        if not others and name in levels:
-            reference = coef[:, [start + terms.levels.index(levels[name])]]
-            coef[:, start : start + terms.size] -= reference
-            coef[:, constant if times is None else [numbers[times]]] += reference
+    constant = next(iter(spans.values())) if 0 in references.columns and spans else slice(0, 1)
+    for span, group in encoder.placed(Indicators):
+        name, slope = group.factors[0].name, group.slope
+        if len(group.factors) == 1 and name in places and (slope is None or slope.name in encoder.values):
+            reference = coef[:, [span.start + places[name]]]
+            coef[:, span] -= reference
+            coef[:, constant if slope is None else [encoder.values[slope.name]]] += reference
     return coef
 
 
 def _move_to_main_effects(
-    coef: np.ndarray,
-    start: int,
-    crossed: CategoryTerms,
-    sides: list[tuple[int, CategoryTerms]],
-    levels: dict[str, str],
-    unseen: UnseenPairs,
+    coef: np.ndarray, span: slice, pairs: UnseenPairs, spans: dict[str, slice], references: dict[str, int]
 ) -> None:
     """What a crossed level adds beside one category's reference belongs to the other category's own effect."""
-    cells, places = coef[:, start : start + crossed.size], crossed.places(*(terms for _, terms in sides))
-    beside_reference = []
+    crossed, cells = pairs.crossed, coef[:, span]
+    names, places, beside_reference = crossed.variables, crossed.places(), []
     for own, other in ((0, 1), (1, 0)):
-        (_, terms), (_, others) = sides[own], sides[other]
-        effects = np.zeros((len(coef), terms.size))
-        if (level := levels.get(others.feature.name)) is not None:
-            reference = others.levels.index(level)
-            pair = {own: np.arange(terms.size), other: np.full(terms.size, reference)}
-            effects += cells @ np.array(crossed.shares)[:, None] + unseen.at(pair[0], pair[1])
+        effects = np.zeros_like(pairs.additive[own])
+        if (reference := references.get(names[other])) is not None:
+            effects += cells @ crossed.shares[:, None] + pairs.additive[own] + pairs.additive[other][:, [reference]]
             seen = places[other] == reference
             effects[:, places[own][seen]] = cells[:, seen]
         beside_reference.append(effects)
-    if (level := levels.get(crossed.feature.keys[1])) is not None:
+    if (reference := references.get(names[1])) is not None:
         # The pair of the two references is counted once.
-        beside_reference[1] -= beside_reference[1][:, [sides[1][1].levels.index(level)]]
-    for (first, terms), effects, place in zip(sides, beside_reference, places, strict=True):
+        beside_reference[1] -= beside_reference[1][:, [reference]]
+    for name, effects, place in zip(names, beside_reference, places, strict=True):
         cells -= effects[:, place]
-        coef[:, first : first + terms.size] += effects
+        coef[:, spans[name]] += effects

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from dataclasses import dataclass, field
 
-from sparklr.data.spec import Hashed
+from sparklr.data.inputs import HashedColumns
 from sparklr.model.fitted import FittedModel
 
 log = logging.getLogger(__name__)
@@ -36,16 +36,16 @@ def faults(fitted: FittedModel, counts: Counts, share: float) -> list[str]:
     def rows(count: int) -> str:
         return f"{count:,} of {counts.rows:,} rows"
 
-    found = {}
+    messages = {}
     for name, count in counts.imputed.items():
         if count > share * counts.rows and _emptier_than_in_training(fitted, name, count, counts.rows, share):
-            found[name] = f"Column {name!r} is missing in {rows(count)}, unlike in training."
+            messages[name] = f"Column {name!r} is missing in {rows(count)}, unlike in training."
     # A cross of two columns is left out, since new pairs of known levels are ordinary.
-    for name in (feature.name for feature in fitted.scorer.spec.categories if len(feature.columns) == 1):
+    for name in fitted.scorer.encoder.main_effects:
         if counts.rows >= FEWEST_ROWS and (count := counts.unseen[name]) > share * counts.rows:
-            found.setdefault(name, f"Most rows have a level of {name!r} that the model never saw: {rows(count)}.")
+            messages.setdefault(name, f"Most rows have a level of {name!r} that the model never saw: {rows(count)}.")
     unscorable = counts.unscorable > share * counts.rows
-    return [*found.values(), *[f"There is no score for {rows(counts.unscorable)}."] * unscorable]
+    return [*messages.values(), *[f"There is no score for {rows(counts.unscorable)}."] * unscorable]
 
 
 def warn_of_faults(fitted: FittedModel, counts: Counts) -> None:
@@ -54,7 +54,7 @@ def warn_of_faults(fitted: FittedModel, counts: Counts) -> None:
 
 
 def _emptier_than_in_training(fitted: FittedModel, name: str, count: int, n_rows: int, share: float) -> bool:
-    if any(isinstance(feature, Hashed) and name in feature.columns for feature in fitted.scorer.spec.vectors):
+    if any(isinstance(each, HashedColumns) and name in each.columns for each in fitted.scorer.spec.vectors):
         # Training does not count the gaps of a hashed column, which may always have been sparse.
         return count == n_rows >= FEWEST_ROWS
     before = fitted.result.data.imputed.get(name, 0) / fitted.result.rows

@@ -1,7 +1,7 @@
-"""The model's file: the table of coefficients, with everything else in its Parquet footer."""
+"""The schema of a model's file. Every key and tag is written out here, so that no renaming in the code changes it."""
 
-from dataclasses import dataclass, replace
-from functools import cache
+import json
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -9,75 +9,143 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from sparklr.data.classes import Classes
-from sparklr.data.spec import Category, Hashed
-from sparklr.model.fitted import FittedModel, Listing, ReadSpec
-from sparklr.model.io import FORMAT, opened, sealed
+from sparklr.data.inputs import HashedColumns, LevelColumn, NumberColumn, VectorColumn
+from sparklr.data.spec import Span, Split, Trials
+from sparklr.errors import InputError
+from sparklr.families.registry import FAMILIES
+from sparklr.model import format_1
+from sparklr.model.fitted import FittedModel, ReadSpec, References
+from sparklr.model.io import Contents, opened, to_bytes
 from sparklr.model.result import FitResult
-from sparklr.model.scorer import Family, Scorer
+from sparklr.model.scorer import Scorer
 from sparklr.model.table import listed_terms
-from sparklr.terms.base import Terms
+from sparklr.terms import ops
+from sparklr.terms.base import FittedTerm
 from sparklr.terms.encoder import Encoder
 
-
-@dataclass(frozen=True)
-class _Footer:
-    format: int
-    family: Family
-    classes: Classes
-    threshold: float | None
-    offset: str | None
-    encoder: Encoder
-    listing: Listing
-    recipe: ReadSpec
-    result: FitResult
-    imputes: bool = True  # as every format 1 model does
-
-
-@cache
-def _footers() -> TypeAdapter[_Footer]:
-    return TypeAdapter(_Footer)
-
-
-def encode(fitted: FittedModel) -> pa.Buffer:
-    scorer, table = fitted.scorer, fitted.coefficients
-    footer = _Footer(
-        FORMAT,
-        scorer.family,
-        scorer.classes,
-        scorer.threshold,
-        scorer.offset,
-        scorer.encoder,
-        fitted.listing,
-        fitted.read_spec,
-        fitted.result,
-        scorer.imputes,
-    )
-    return sealed(table, _footers().dump_json(footer))
+# A node is stored as its tag and then its fields in order, so a new field goes last, with a default.
+_NODES: dict[str, Any] = {
+    "number": NumberColumn,
+    "levels": LevelColumn,
+    "vector": VectorColumn,
+    "hashed": HashedColumns,
+    "impute": ops.Impute,
+    "is_missing": ops.IsMissing,
+    "multiply": ops.Multiply,
+    "look_up": ops.LookUp,
+    "cross": ops.Cross,
+    "value": ops.Value,
+    "indicators": ops.Indicators,
+    "positions": ops.Positions,
+    "term": FittedTerm,
+    "encoder": Encoder,
+    "split": Split,
+    "span": Span,
+    "trials": Trials,
+}
+_TAGS = {kind: tag for tag, kind in _NODES.items()}
+_KINDS = {"number": "numeric", "text": "text", "boolean": "boolean", "time": "a date or time", "vector": "a vector"}
 
 
-def decode(content: bytes | pa.Buffer, name: object) -> FittedModel:
+def encode(model: FittedModel) -> bytes:
+    scorer, read_spec, references, writer = model.scorer, model.read_spec, model.references, _Writer()
+    kind_tags = {kind: tag for tag, kind in _KINDS.items()}
+    footer = {
+        "family": scorer.family.name,
+        "classes": {"values": scorer.classes.values, "sql_type": scorer.classes.sql_type},
+        "threshold": scorer.threshold,
+        "offset": scorer.offset,
+        "imputes": scorer.imputes,
+        "encoder": writer.stored(scorer.encoder),
+        "covariance": writer.stored(model.covariance),
+        "reference_columns": writer.stored(np.array(references.columns, np.int64)),
+        "reference_class": references.first_class,
+        "reference_levels": references.levels,
+        "label": read_spec.label,
+        "weight": read_spec.weight,
+        "trials": writer.stored(read_spec.trials),
+        "split": writer.stored(read_spec.split),
+        "negative_rate": read_spec.negative_rate,
+        "kinds": {name: kind_tags[kind] for name, kind in read_spec.kinds.items()},
+        "types": read_spec.types,
+        "reading": read_spec.reading,
+        "result": json.loads(TypeAdapter(FitResult).dump_json(model.result)),  # as `--json` documents it
+    }
+    return to_bytes(Contents(model.coefficients, footer | {"nodes": writer.nodes}, writer.arrays))
+
+
+def decode(content: bytes, name: object) -> FittedModel:
     """``name`` is what to call the file in a message."""
-    with opened(content, name) as (table, text):
-        footer = _footers().validate_json(text)
-        coef = _coef(footer, table)
-    encoder = Encoder(tuple(map(_matching_exactly, footer.encoder.terms))) if footer.format == 1 else footer.encoder
-    scorer = Scorer(encoder, footer.classes, footer.family, coef, footer.threshold, footer.offset, footer.imputes)
-    return FittedModel(scorer, footer.recipe, footer.result, footer.listing, table)
+    with opened(content, name) as contents:
+        saved = format_1.migrated(contents.footer) if contents.footer["format"] == 1 else _loaded(contents, name)
+        encoder, family = saved["encoder"], FAMILIES[saved["family"]]
+        classes = Classes(tuple(saved["classes"]["values"]), saved["classes"]["sql_type"])
+        references = References(
+            tuple(map(int, saved["reference_columns"])), saved["reference_class"], saved["reference_levels"]
+        )
+        coef = _coef(contents.table, encoder, references, family.n_outputs(len(classes)))
+        scorer = Scorer(encoder, classes, family, coef, saved["threshold"], saved["offset"], saved["imputes"])
+        read_spec = ReadSpec(
+            *(
+                saved[key]
+                for key in ("label", "weight", "split", "negative_rate", "kinds", "reading", "types", "trials")
+            )
+        )
+        return FittedModel(scorer, read_spec, contents.result(), references, contents.table, saved["covariance"])
 
 
-def _matching_exactly(terms: Terms) -> Terms:
-    """Format 1 has levels and buckets for text as it was spelled, so respelling it would change predictions."""
-    if not isinstance(terms.feature, Category | Hashed):
-        return terms
-    feature: Any = replace(terms.feature, exact=True)
-    return replace(terms, feature=feature)
+class _Writer:
+    """Flattens operations into a list of nodes, in which what several share is stored once, and a list of arrays."""
+
+    def __init__(self) -> None:
+        self.nodes: list[list[Any]] = []
+        self.arrays: list[pa.Array] = []
+        self._numbers: dict[object, int] = {}
+
+    def stored(self, value: Any) -> Any:
+        if type(value) in _TAGS:
+            if value not in self._numbers:
+                operands = [self.stored(getattr(value, field.name)) for field in fields(value)]
+                self._numbers[value] = len(self.nodes)
+                self.nodes.append([_TAGS[type(value)], *operands])
+            return {"node": self._numbers[value]}
+        if isinstance(value, np.ndarray):
+            return self.stored(pa.array(value.ravel())) | {"shape": value.shape}
+        if isinstance(value, bytes):
+            return self.stored(pa.array([value], pa.large_binary())) | {"scalar": True}
+        if isinstance(value, pa.Array):
+            self.arrays.append(value)
+            return {"array": len(self.arrays) - 1}
+        return list(map(self.stored, value)) if isinstance(value, tuple) else value
 
 
-def _coef(footer: _Footer, table: pa.Table) -> np.ndarray:
-    names, columns = listed_terms(footer.encoder, footer.listing)
-    coef = np.zeros((1 if footer.family == "binary" else len(footer.classes), footer.encoder.width))
-    listed = coef[int(footer.listing.reference_class) :]
+def _loaded(contents: Contents, name: object) -> dict[str, Any]:
+    """Return the footer, with its nodes and arrays in the places that refer to them."""
+    footer, nodes = contents.footer, list[Any]()
+
+    def load(stored: Any) -> Any:
+        match stored:
+            case {"node": number}:
+                return nodes[number]
+            case {"array": number, "shape": shape}:
+                return contents.arrays[number].to_numpy().reshape(shape)
+            case {"array": number}:
+                return contents.arrays[number][0].as_py() if "scalar" in stored else contents.arrays[number]
+        return tuple(map(load, stored)) if isinstance(stored, list) else stored
+
+    for tag, *operands in footer["nodes"]:
+        if tag not in _NODES or len(operands) > len(fields(_NODES[tag])):
+            raise InputError(f"{name} has a kind of term from a newer sparklr. Upgrade sparklr to read it.")
+        nodes.append(_NODES[tag](*map(load, operands)))
+    loaded = {key: load(footer[key]) for key in ("encoder", "covariance", "reference_columns", "trials", "split")}
+    return footer | loaded | {"kinds": {column: _KINDS[tag] for column, tag in footer["kinds"].items()}}
+
+
+def _coef(table: pa.Table, encoder: Encoder, references: References, n_outputs: int) -> np.ndarray:
+    names, columns = listed_terms(encoder, references)
+    coef = np.zeros((n_outputs, encoder.width))
+    listed = coef[int(references.first_class) :]
     if not table["term"].equals(pa.chunked_array([names] * len(listed))):
         raise ValueError("the rows are not the encoder's terms")
     listed[:, columns] = table["estimate"].to_numpy().reshape(len(listed), -1)
-    return footer.encoder.with_unseen(coef)
+    return encoder.with_unseen(coef)

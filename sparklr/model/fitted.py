@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from sparklr.data.spec import Split, Trials
@@ -25,12 +26,12 @@ class ReadSpec:
 
 
 @dataclass(frozen=True)
-class Listing:
-    """Which coefficients the table leaves out because they are 0 by construction, and what it compares levels with."""
+class References:
+    """What coefficients are compared with. The table leaves out those that are held at 0 for this reason."""
 
-    reference_columns: tuple[int, ...]
-    reference_class: bool
-    reference_levels: dict[str, str] = field(default_factory=dict)
+    columns: tuple[int, ...]
+    first_class: bool  # a softmax's first class is held at 0
+    levels: dict[str, str] = field(default_factory=dict)  # for each category
 
 
 @dataclass(frozen=True)
@@ -38,5 +39,6 @@ class FittedModel:
     scorer: Scorer
     read_spec: ReadSpec
     result: FitResult
-    listing: Listing
+    references: References
     coefficients: pa.Table
+    covariance: np.ndarray | None = None  # in the order of the table's rows

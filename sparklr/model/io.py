@@ -1,12 +1,16 @@
-"""The outside of a model's file. Its results can be read without the libraries that scoring takes long to load."""
+"""The bytes of a model's file. Its results can be read without the libraries that scoring takes long to load.
+
+The file is Parquet, and any reader sees the table of coefficients. Between the last page and the footer, where
+readers do not look, lie an Arrow stream of the model's arrays and a CRC-32 of every other byte of the file.
+"""
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
@@ -16,31 +20,62 @@ from sparklr.errors import InputError
 from sparklr.model.result import FitResult
 
 MODEL_FILE = "coefficients.parquet"
-# Format 2 records whether the model imputes, gives levels a canonical spelling, and has a checksum.
 FORMAT = 2
-_KEY, _CHECKSUM_KEY = b"sparklr", b"sparklr.crc32"
+_KEY = b"sparklr"
 _COLUMNS = {"class", "term", "estimate", "std_error", "z", "p_value", "ci_low", "ci_high", "odds_ratio", "scale"}
 
 
-def sealed(table: pa.Table, footer: bytes) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    entries = {_KEY: footer, _CHECKSUM_KEY: _checksum(table, footer)}
-    with parquet_writer(sink, table.schema, entries, use_dictionary=["class"], **PAGE_CHECKSUMS) as writer:
-        writer.write_table(table)
-    return sink.getvalue()
+@dataclass(frozen=True)
+class Contents:
+    table: pa.Table
+    footer: dict[str, Any]
+    arrays: Sequence[pa.Array]  # levels, the covariance, and whatever else grows with the model
+
+    def result(self) -> FitResult:
+        return TypeAdapter(FitResult).validate_python(self.footer["result"])
 
 
-def _checksum(table: pa.Table, footer: bytes) -> bytes:
-    """Cover all that decides a prediction. Parquet checks no footer, and PyArrow 14 no page."""
-    # Arrow's `to_numpy` would import pandas, which takes longer than all the rest of `sparklr show`.
-    estimates = np.array(table["estimate"].to_pylist(), "<f8").tobytes()
-    return b"%08x" % zlib.crc32(estimates, zlib.crc32(footer))
+def to_bytes(contents: Contents) -> bytes:
+    # One row whose columns are lists holds arrays of any lengths.
+    lists = [pa.LargeListArray.from_arrays([0, len(array)], array) for array in contents.arrays]
+    arrays, stream, sink = pa.record_batch(lists, [""] * len(lists)), pa.BufferOutputStream(), pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, arrays.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write_batch(arrays)
+    footer = {_KEY: json.dumps({"format": FORMAT, **contents.footer, "array_bytes": stream.tell()})}
+    with parquet_writer(sink, contents.table.schema, footer, use_dictionary=["class"], **PAGE_CHECKSUMS) as writer:
+        writer.write_table(contents.table)
+    pages, metadata = _split_at_footer(sink.getvalue())
+    body = b"".join([pages, stream.getvalue()])
+    return b"".join([body, _checksum(body, metadata), metadata])
 
 
-def _parquet(content: bytes | pa.Buffer) -> pq.ParquetFile:
-    # PyArrow's own limit is 100 MB, which the levels of a wide model can pass.
-    limit = min(max(len(content), 1), 2**31 - 1)
-    return pq.ParquetFile(pa.BufferReader(content), thrift_string_size_limit=limit, **PAGE_CHECKS)
+@contextmanager
+def opened(content: bytes, name: object) -> Iterator[Contents]:
+    """Whatever is found wrong with the contents, here or by the caller, is blamed on the file called ``name``."""
+    try:
+        file, arrays = _parquet(content), []
+        footer = json.loads((file.metadata.metadata or {})[_KEY])
+        if footer["format"] > FORMAT:
+            raise InputError(f"{name} has format {footer['format']}, from a newer sparklr. Upgrade sparklr to read it.")
+        if footer["format"] != 1:
+            body, metadata = _split_at_footer(content)
+            if body[-4:] != _checksum(body[:-4], metadata):
+                raise ValueError("the checksum differs")
+            stream = pa.ipc.open_stream(pa.py_buffer(body[-4 - footer["array_bytes"] : -4]))
+            arrays = [column.values for column in stream.read_next_batch().columns]
+        table = file.read().replace_schema_metadata()
+        if not len(table) or not _COLUMNS.issubset(table.column_names):
+            raise ValueError("the table is not whole")
+        yield Contents(table, footer, arrays)
+    except InputError:
+        raise
+    except (OSError, LookupError, TypeError, ValueError, pa.ArrowException):
+        raise InputError(f"{name} is not a sparklr model, or is damaged.") from None
+
+
+def results(content: bytes, name: object) -> tuple[FitResult, pa.Table]:
+    with opened(content, name) as contents:
+        return contents.result(), contents.table
 
 
 def is_model(content: bytes) -> bool:
@@ -50,32 +85,18 @@ def is_model(content: bytes) -> bool:
         return False
 
 
-@contextmanager
-def opened(content: bytes | pa.Buffer, name: object) -> Iterator[tuple[pa.Table, bytes]]:
-    """The table and the footer. Whatever is found wrong with them is blamed on the file called ``name``."""
-    try:
-        file = _parquet(content)
-        entries = file.metadata.metadata or {}
-        footer = entries[_KEY]
-        if (version := json.loads(footer)["format"]) > FORMAT:
-            raise InputError(f"{name} has format {version}, from a newer sparklr. Upgrade sparklr to read it.")
-        table = file.read().replace_schema_metadata()
-        if not len(table) or not _COLUMNS.issubset(table.column_names):
-            raise ValueError("the table is not whole")
-        if entries.get(_CHECKSUM_KEY) not in (None, _checksum(table, footer)):
-            raise ValueError("the checksum differs")
-        yield table, footer
-    except InputError:
-        raise
-    except (OSError, KeyError, ValueError, pa.ArrowException):
-        raise InputError(f"{name} is not a sparklr model, or is damaged.") from None
+def _parquet(content: bytes) -> pq.ParquetFile:
+    # PyArrow's own limit is 100 MB, which the levels in a footer of format 1 can pass.
+    limit = min(max(len(content), 1), 2**31 - 1)
+    return pq.ParquetFile(pa.BufferReader(content), thrift_string_size_limit=limit, **PAGE_CHECKS)
 
 
-@dataclass(frozen=True)
-class _Results:
-    result: FitResult
+def _split_at_footer(content: bytes | pa.Buffer) -> tuple[memoryview, memoryview]:
+    """A Parquet file ends with its footer, the footer's length, and four magic bytes."""
+    view = memoryview(content).cast("B")
+    start = len(view) - 8 - int.from_bytes(view[-8:-4], "little")
+    return view[:start], view[start:]
 
 
-def results(content: bytes, name: object) -> tuple[FitResult, pa.Table]:
-    with opened(content, name) as (table, footer):
-        return TypeAdapter(_Results).validate_json(footer).result, table
+def _checksum(body: bytes | memoryview, metadata: memoryview) -> bytes:
+    return zlib.crc32(metadata, zlib.crc32(body)).to_bytes(4, "little")

@@ -11,29 +11,31 @@ from sparklr.data.block import Block
 from sparklr.data.packing import resized
 from sparklr.model.feed import Counts
 from sparklr.model.scorer import Scorer
+from sparklr.terms.evaluation import Evaluator
 
 
 def log_probabilities(scorer: Scorer, batches: Sequence[pa.RecordBatch], counts: Counts | None = None) -> np.ndarray:
     """Return an array shaped (classes, n_rows), with NaN for an unscorable row, and add the rows to ``counts``."""
     margins = [np.zeros((len(scorer.coef), 0))]
-    for batch, block in _packed(scorer, batches):
-        margins.append(scorer.margin(block))
+    for batch, rows in _packed(scorer, batches):
+        margins.append(scorer.margin(rows))
         if counts is not None:
             counts.rows += len(batch)
             counts.unscorable += int(np.isnan(margins[-1][0]).sum())
-            counts.unseen.update(scorer.encoder.unseen(block))
-            counts.imputed.update(_missing(scorer, batch, block))
-    return scorer.log_proba(np.hstack(margins))
+            counts.unseen.update(scorer.encoder.unseen_counts(rows))
+            counts.imputed.update(_missing(scorer, batch, rows.block))
+    return scorer.family.log_proba(np.hstack(margins))
 
 
 def margin_rows(scorer: Scorer, batch: pa.RecordBatch) -> pa.StructArray:
     """Return each row's margins, and whether each of its categories has a level that training never saw."""
     margins = [np.zeros((len(scorer.coef), 0))]
-    flags = [np.zeros((len(scorer.spec.categories), 0), bool)]
-    for _, block in _packed(scorer, [batch]):
-        margins.append(scorer.margin(block))
-        rows = [new[coded.codes] for new, coded in zip(scorer.encoder.new_levels(block), block.categories, strict=True)]
-        flags.append(np.array(rows, bool).reshape(-1, block.n_rows))
+    groups = list(scorer.encoder.unseen_columns)
+    flags = [np.zeros((len(groups), 0), bool)]
+    for _, rows in _packed(scorer, [batch]):
+        margins.append(scorer.margin(rows))
+        new = [rows.index(group.index) == group.size for group in groups]
+        flags.append(np.array(new, bool).reshape(-1, rows.block.n_rows))
     unseen = {f"unseen{index}": pa.array(rows) for index, rows in enumerate(np.hstack(flags))}
     return pa.StructArray.from_arrays([as_lists(np.hstack(margins)), *unseen.values()], ["margin", *unseen])
 
@@ -46,15 +48,14 @@ def as_lists(matrix: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(starts, values.ravel(), mask=pa.array(~present))
 
 
-def _packed(scorer: Scorer, batches: Sequence[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Block]]:
+def _packed(scorer: Scorer, batches: Sequence[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Evaluator]]:
     # In pieces, since products of columns can be far larger than the batch.
     for batch in resized(batches, scorer.spec) if sum(map(len, batches)) > 1024 else filter(len, batches):
-        yield batch, scorer.pack(batch)
+        yield batch, scorer.encoder.evaluator(scorer.pack(batch))
 
 
 def _missing(scorer: Scorer, batch: pa.RecordBatch, block: Block) -> Counter[str]:
-    numbers = zip(scorer.spec.numbers, block.n_missing.tolist(), strict=True)
-    counted = {number.columns[0]: n_missing for number, n_missing in numbers if len(number.columns) == 1}
+    counted = {number.name: count for number, count in zip(scorer.spec.numbers, block.n_missing.tolist(), strict=True)}
     for name in scorer.scalar_columns:
         if name not in counted:
             column = batch[name]

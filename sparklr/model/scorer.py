@@ -1,8 +1,7 @@
 """Probabilities and predictions in NumPy. Every other way of scoring is tested against this one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +9,14 @@ import pyarrow as pa
 from sparklr.data.arrays import is_missing
 from sparklr.data.block import Block, pack_features
 from sparklr.data.classes import Classes
-from sparklr.data.spec import ModelSpec, Vector
-from sparklr.families.losses import log_sigmoid, log_softmax
+from sparklr.data.inputs import VectorColumn
+from sparklr.data.spec import ModelSpec
+from sparklr.families.base import Family
 from sparklr.model.column_types import Types, level_types
-from sparklr.model.unseen_pairs import UnseenPairs, unseen_pairs
-from sparklr.terms.base import CategoryTerms
+from sparklr.model.unseen_pairs import unseen_pairs
 from sparklr.terms.encoder import Encoder
-
-Family = Literal["binary", "softmax", "ovr"]
+from sparklr.terms.evaluation import Evaluator
+from sparklr.terms.ops import Group, Indicators
 
 
 @dataclass(frozen=True)
@@ -25,19 +24,19 @@ class Scorer:
     encoder: Encoder
     classes: Classes
     family: Family
-    coef: np.ndarray  # one row if binary, else one per class; the encoder's spare columns are filled in
+    coef: np.ndarray  # a row for each of the family's outputs; the columns for unseen levels are filled in
     threshold: float | None = None
     offset: str | None = None
     imputes: bool = True  # otherwise a row with a missing value has no score
 
     @cached_property
     def spec(self) -> ModelSpec:
-        return ModelSpec(self.encoder.features, offset=self.offset, missing="impute" if self.imputes else "error")
+        return replace(self.encoder.spec, offset=self.offset, missing="impute" if self.imputes else "error")
 
     @cached_property
     def scalar_columns(self) -> list[str]:
         """The feature columns that are not vectors, and so can have a value imputed."""
-        vectors = {feature.name for feature in self.spec.vectors if isinstance(feature, Vector)}
+        vectors = {each.name for each in self.spec.vectors if isinstance(each, VectorColumn)}
         return [name for name in self.spec.feature_columns if name not in vectors]
 
     @cached_property
@@ -45,8 +44,19 @@ class Scorer:
         return level_types(self.encoder)
 
     @cached_property
-    def unseen_pairs(self) -> dict[int, UnseenPairs]:
-        return unseen_pairs(self.encoder, self.coef)
+    def _corrections(self) -> list[tuple[Indicators, np.ndarray]]:
+        return [addend for pairs in unseen_pairs(self.encoder, self.coef).values() for addend in pairs.addends()]
+
+    def addends(self) -> list[tuple[Group, np.ndarray]]:
+        """Return the margin, less its intercept and offset, as groups of columns with their coefficients.
+
+        Indicators have one coefficient more than columns, which is for an unseen level.
+        """
+        addends = []
+        for span, group in self.encoder.groups:
+            unseen = [self.encoder.unseen_columns[group]] if isinstance(group, Indicators) else []
+            addends.append((group, np.hstack([self.coef[:, span], self.coef[:, unseen]])))
+        return [*addends, *self._corrections]
 
     @property
     def cutoff(self) -> float:
@@ -55,33 +65,33 @@ class Scorer:
             return float(self.threshold)
         return 0.5 if len(self.classes) == 2 else 0.0
 
-    def margin(self, block: Block) -> np.ndarray:
-        """NaN for a row that cannot be scored, which includes one whose margin overflows."""
-        with np.errstate(invalid="ignore", over="ignore"):
-            margin = self.encoder.design(block).margin(self.coef)
-            self._add_unseen_pairs(block, margin)
-            if block.offset is not None:
-                margin += block.offset
+    def pack(self, batch: pa.RecordBatch) -> Block:
+        """``batch`` must have each of ``spec.columns``, spelled as there."""
+        block = pack_features(batch, self.spec)
+        for name in () if self.imputes else self.scalar_columns:
+            block.flag(name, "missing values", is_missing(batch[name]))
+        return block
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def margin(self, rows: Evaluator) -> np.ndarray:
+        """Return the margins, with NaN for a row that cannot be scored or whose margin overflows."""
+        block, margin = rows.block, self.encoder.design(rows).margin(self.coef)
+        if any(
+            group.by_side and (rows.coded(group.index)[1] == group.size).any() for group in self.encoder.unseen_columns
+        ):
+            for group, coef in self._corrections:
+                columns = rows.indicators(group, 0, group.size)
+                margin += columns.matvec(coef[:, columns.columns])
+        if block.offset is not None:
+            margin += block.offset
         if not (finite := np.isfinite(margin)).all():
             margin[:, ~finite.all(axis=0)] = np.nan
         if block.broken is not None:
             margin[:, block.broken] = np.nan
         return margin
 
-    def _add_unseen_pairs(self, block: Block, margin: np.ndarray) -> None:
-        for index, (_, terms) in enumerate(self.encoder.placed(CategoryTerms)):
-            if terms.by_side and (unseen := self.encoder.places(block, index) == terms.size).any():
-                pairs = self.unseen_pairs[index]
-                margin[:, unseen] += pairs.at(*(self.encoder.places(block, side)[unseen] for side in pairs.sides))
-
-    def log_proba(self, margin: np.ndarray) -> np.ndarray:
-        """Shaped (classes, n_rows). One-vs-rest probabilities are scaled to sum to 1."""
-        if self.family == "binary":
-            return log_sigmoid(np.concatenate([-margin, margin]))
-        return log_softmax(log_sigmoid(margin) if self.family == "ovr" else margin)
-
     def predict(self, log_proba: np.ndarray) -> np.ndarray:
-        """Class indices, with -1 where there is no prediction."""
+        """Return class indices, with -1 where there is no prediction."""
         if len(log_proba) == 2:
             predicted = (np.exp(log_proba[1]) >= self.cutoff).astype(np.intp)
             return np.where(np.isnan(log_proba[1]), -1, predicted)
@@ -90,10 +100,3 @@ class Scorer:
         lead = (log_proba == best) * np.arange(len(log_proba), 0, -1, dtype=np.int16)[:, None]
         first = len(log_proba) - lead.max(axis=0).astype(np.intp)
         return np.where(np.exp(best) >= self.cutoff, first, -1)
-
-    def pack(self, batch: pa.RecordBatch) -> Block:
-        """``batch`` must have each of ``spec.columns``, spelled as there."""
-        block = pack_features(batch, self.spec)
-        for name in () if self.imputes else self.scalar_columns:
-            block.flag(name, "missing values", is_missing(batch[name]))
-        return block

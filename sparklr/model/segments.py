@@ -46,39 +46,38 @@ def assess_segments(blocks: Iterable[Block], scorer: Scorer) -> SegmentedAssessm
     segments: dict[str, MetricSums] = {}
     waiting: dict[str, list[Scored]] = defaultdict(list)
 
+    n_waiting = 0
+
     def tally_waiting() -> None:
-        nonlocal segments
+        nonlocal segments, n_waiting
         segments = merged_by_segment(segments, {key: tally(rows, len(scorer.classes)) for key, rows in waiting.items()})
         waiting.clear()
+        n_waiting = 0
 
-    def passing_through() -> Iterator[Block]:
+    def add(block: Block, scores: Scored) -> None:
         # A tally of one block's few rows per segment would spend its time on merging.
-        n_scores = 0
-        for block in blocks:
-            yield block
-            if block.segment is not None and block.n_rows and not block.faults:
-                for level, scored in _by_segment(block, scorer):
-                    waiting[level].append(scored)
-                refuse_many_segments(len(waiting))
-                if (n_scores := n_scores + block.n_rows * len(scorer.classes)) > _WAITING_SCORES:
-                    tally_waiting()
-                    n_scores = 0
+        nonlocal n_waiting
+        for level, own in _by_segment(block, scores):
+            waiting[level].append(own)
+        refuse_many_segments(len(waiting))
+        if (n_waiting := n_waiting + scores.log_proba.size) > _WAITING_SCORES:
+            tally_waiting()
 
-    whole = assess(passing_through(), scorer, False)
+    whole = assess(blocks, scorer, False, watch=add)
     tally_waiting()
     return SegmentedAssessment(whole, segments)
 
 
-def _by_segment(block: Block, scorer: Scorer) -> Iterator[tuple[str, Scored]]:
-    assert block.label is not None and block.segment is not None
-    margin, codes = scorer.margin(block), block.segment.codes
-    if np.isnan(margin[0]).any():
-        return  # `assess` has counted these rows as faults
-    label, log_proba = scorer.classes.indices(block.label), scorer.log_proba(margin)
-    predicted, weight, first = scorer.predict(log_proba), block.sample_weight, block.first_outcomes
+def _by_segment(block: Block, scores: Scored) -> Iterator[tuple[str, Scored]]:
+    if block.segment is None:
+        return
+    codes, weight, first = block.segment.codes, scores.sample_weight, block.first_outcomes
     ends = np.cumsum(np.bincount(codes, minlength=len(block.segment.levels)))
     for level, rows in zip(block.segment.levels.to_pylist(), np.split(np.argsort(codes), ends[:-1]), strict=True):
         if len(rows):
             own_weight = None if weight is None else weight[rows]
             repeats = 0 if first is None else int(np.count_nonzero(~first[rows]))
-            yield level, Scored(label[rows], log_proba[:, rows], predicted[rows], own_weight, repeats)
+            yield (
+                level,
+                Scored(scores.label[rows], scores.log_proba[:, rows], scores.predicted[rows], own_weight, repeats),
+            )

@@ -4,30 +4,30 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.model.contrasts import log_odds_ratios
-from sparklr.model.fitted import Listing
+from sparklr.model.fitted import References
 from sparklr.model.scorer import Scorer
 from sparklr.terms.encoder import Encoder
 
 _Z_95 = 1.959963984540054
 
 
-def listed_terms(encoder: Encoder, listing: Listing) -> tuple[pa.Array, np.ndarray]:
-    """The names and design columns of one class's rows in the table."""
-    names, columns = encoder.listing()
-    shown = ~np.isin(columns, listing.reference_columns)
+def listed_terms(encoder: Encoder, references: References) -> tuple[pa.Array, np.ndarray]:
+    """Return the names and design columns of one class's rows in the table."""
+    names, columns = encoder.column_names()
+    shown = ~np.isin(columns, references.columns)
     return names.filter(pa.array(shown)), columns[shown]
 
 
 def coefficient_table(
-    scorer: Scorer, listing: Listing, std_error: np.ndarray | None, deviation: np.ndarray
+    scorer: Scorer, references: References, std_error: np.ndarray | None, deviation: np.ndarray
 ) -> pa.Table:
     """``std_error`` is shaped like the scorer's coefficients, with NaN for an error that is withheld."""
     from scipy.special import ndtr
 
-    names, columns = listed_terms(scorer.encoder, listing)
+    names, columns = listed_terms(scorer.encoder, references)
     labels = scorer.classes.texts[-len(scorer.coef) :]
-    scale, log_ratios, tables = pa.array(deviation[columns]), log_odds_ratios(scorer, listing)[:, columns], []
-    for row in range(int(listing.reference_class), len(scorer.coef)):
+    scale, log_ratios, tables = pa.array(deviation[columns]), log_odds_ratios(scorer, references)[:, columns], []
+    for row in range(int(references.first_class), len(scorer.coef)):
         estimate = scorer.coef[row, columns]
         inferred = dict.fromkeys(
             ("std_error", "z", "p_value", "ci_low", "ci_high"), pa.nulls(len(columns), pa.float64())

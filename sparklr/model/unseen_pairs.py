@@ -7,75 +7,65 @@ fit's choice among those codings follows the levels' names. These values are the
 - Two known levels have no interaction: they score as the additive model that is nearest to the fitted one.
 """
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from sparklr.terms.base import CategoryTerms
 from sparklr.terms.encoder import Encoder
+from sparklr.terms.ops import Factor, Indicators, IsUnseen, Multiply, Value
 
 
 @dataclass(frozen=True)
 class UnseenPairs:
-    """Where the crossed level is new, a margin gains one entry of each table, beyond the crossed levels' average.
+    """What a new pair adds beyond the cells' average. Each list has a table (outputs, levels) for each side."""
 
-    Side s is looked up at ``place[s] + (size[s] + 1) · (the other side's level is new)``. A new level's place is
-    the size of its category.
-    """
+    crossed: Indicators
+    additive: list[np.ndarray]  # where the other side's level is known
+    beside_new: list[np.ndarray]  # where it is new
 
-    sides: tuple[int, int]  # among the encoder's categories
-    tables: tuple[np.ndarray, np.ndarray]  # each shaped (outputs, 2 · (size + 1))
-
-    def at(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        n_first, n_second = (table.shape[1] // 2 for table in self.tables)
-        return (
-            self.tables[0][:, first + n_first * (second == n_second - 1)]
-            + self.tables[1][:, second + n_second * (first == n_first - 1)]
-        )
+    def addends(self) -> Iterator[tuple[Indicators, np.ndarray]]:
+        factors, new_pair = self.crossed.factors, IsUnseen(self.crossed.index)
+        for own, other, additive, beside_new in zip(
+            factors, factors[::-1], self.additive, self.beside_new, strict=True
+        ):
+            for where, table in ((new_pair, additive), (Multiply((new_pair, IsUnseen(other))), beside_new - additive)):
+                yield Indicators(own, np.zeros(own.size), Value("", where)), np.pad(table, ((0, 0), (0, 1)))
 
 
-@dataclass(frozen=True)
-class _Cells:
-    """The pairs that training saw."""
-
-    sides: tuple[int, int]
-    members: list[csr_array]  # for each side, which cells have each of its levels
-    shares: np.ndarray
-    coef: np.ndarray
-    additive: list[np.ndarray]  # for each side, its part of the weighted least-squares additive fit to `coef`
-
-
-def unseen_pairs(encoder: Encoder, coef: np.ndarray) -> dict[int, UnseenPairs]:
-    """For each crossing, by its place among the encoder's categories."""
-    categories = [terms for _, terms in encoder.placed(CategoryTerms)]
-    own = [coef[:, start : start + terms.size] for start, terms in encoder.placed(CategoryTerms)]
-    plain = {terms.feature.name: index for index, terms in enumerate(categories) if len(terms.feature.columns) == 1}
-    crossings = {
-        index: _cells(terms, own[index], categories, plain) for index, terms in enumerate(categories) if terms.by_side
-    }
-    # A level's whole effect: its own, its slopes at their numbers' means, and its share of every crossing.
-    effects = {index: own[index].copy() for index in plain.values()}
-    for terms, slopes in zip(categories, own, strict=True):
-        if terms.feature.times is not None and terms.feature.keys[0] in plain:
-            effects[plain[terms.feature.keys[0]]] += slopes * terms.mean
-    for cells in crossings.values():
-        for side, part in zip(cells.sides, cells.additive, strict=True):
-            effects[side] += part
-    return {index: UnseenPairs(cells.sides, _tables(cells, effects)) for index, cells in crossings.items()}
-
-
-def _cells(crossed: CategoryTerms, coef: np.ndarray, categories: list[CategoryTerms], plain: dict[str, int]) -> _Cells:
-    first, second = (plain[key] for key in crossed.feature.keys)
-    sides, shares, cell = (categories[first], categories[second]), np.array(crossed.shares), np.arange(crossed.size)
-    members = [
-        csr_array((np.ones(crossed.size), (place, cell)), shape=(side.size, crossed.size))
-        for side, place in zip(sides, crossed.places(*sides), strict=True)
-    ]
-    return _Cells((first, second), members, shares, coef, _additive_fit(members, shares, coef))
+def unseen_pairs(encoder: Encoder, coef: np.ndarray) -> dict[Indicators, UnseenPairs]:
+    # A level's whole effect is its own, its slopes at their numbers' means, and its share of every crossing.
+    effects: dict[Factor, Any] = defaultdict(float)
+    crossings = []
+    for span, group in encoder.placed(Indicators):
+        if group.by_side:
+            members = [
+                csr_array((np.ones(group.size), (places, np.arange(group.size))), shape=(factor.size, group.size))
+                for factor, places in zip(group.factors, group.places(), strict=True)
+            ]
+            additive = _additive_fit(members, group.shares, coef[:, span])
+            crossings.append((group, coef[:, span], members, additive))
+            for factor, part in zip(group.factors, additive, strict=True):
+                effects[factor] += part
+        elif len(group.factors) == 1:
+            effects[group.factors[0]] += coef[:, span] * (1 if group.slope is None else group.slope_mean)
+    tables = {}
+    for group, cells, members, additive in crossings:
+        shares, average, beside_new = group.shares, cells @ group.shares[:, None], []
+        for known, new in ((0, 1), (1, 0)):
+            # What the new side adds through other terms, per cell. Those terms give it their average over all rows.
+            elsewhere = (effects[group.factors[new]] - additive[new]) @ members[new]
+            values = cells + elsewhere - elsewhere @ shares[:, None]
+            beside_new.append((values * shares) @ members[known].T / (members[known] @ shares) - average)
+        tables[group] = UnseenPairs(group, [part - average / 2 for part in additive], beside_new)
+    return tables
 
 
 def _additive_fit(members: list[csr_array], shares: np.ndarray, coef: np.ndarray) -> list[np.ndarray]:
+    """Return each side's part of the weighted least-squares additive fit. ``members`` map its levels to cells."""
     from scipy.sparse.linalg import lsqr  # slow to load, and few models need it
 
     both = csr_array(vstack(members))
@@ -83,15 +73,3 @@ def _additive_fit(members: list[csr_array], shares: np.ndarray, coef: np.ndarray
     matrix = both.T.multiply(root[:, None]).multiply(scale).tocsr()
     fits = [scale * lsqr(matrix, root * row, atol=1e-14, btol=1e-14, conlim=0, iter_lim=2000)[0] for row in coef]
     return np.hsplit(np.array(fits), [members[0].shape[0]])
-
-
-def _tables(cells: _Cells, effects: dict[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    average, nothing = cells.coef @ cells.shares[:, None], np.zeros((len(cells.coef), 1))
-    tables = []
-    for known, new in ((0, 1), (1, 0)):
-        # What the new side adds through other terms, per cell. Those terms give it their average over all the rows.
-        elsewhere = (effects[cells.sides[new]] - cells.additive[new]) @ cells.members[new]
-        values = cells.coef + elsewhere - elsewhere @ cells.shares[:, None]
-        given_known = (values * cells.shares) @ cells.members[known].T / (cells.members[known] @ cells.shares)
-        tables.append(np.hstack([cells.additive[known] - average / 2, nothing, given_known - average, nothing]))
-    return tables[0], tables[1]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparklr.data.rows import Rows
-from sparklr.families.losses import Loss, leads, log_softmax
+from sparklr.families.base import Loss, leads, log_softmax
 
 _VALUES_AT_ONCE = 1 << 21
 # Past this lead, a probability has underflowed.

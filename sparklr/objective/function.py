@@ -7,7 +7,8 @@ import numpy as np
 
 from sparklr.data.aggregator import Aggregator, Mapped
 from sparklr.data.rows import Fold, Rows
-from sparklr.families.losses import Loss, Sigmoid
+from sparklr.families.base import Loss
+from sparklr.families.binary import Sigmoid
 from sparklr.objective.coordinates import Coordinates
 from sparklr.objective.kernel import Derivatives, LossRequest, LossSums, loss_gradient_hessian
 from sparklr.objective.limit import Limit

@@ -12,7 +12,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from sparklr.data.rows import Fold, Rows
-from sparklr.families.losses import Curvature, Loss
+from sparklr.families.base import Curvature, Loss
 from sparklr.linalg.column_blocks import Dense
 from sparklr.linalg.gram import Gram, uses_column_pairs
 from sparklr.objective.directional import Directional, Line, Reach, add_directional, reach

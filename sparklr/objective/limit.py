@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparklr.data.rows import Rows
-from sparklr.families.losses import Loss, Softmax, leads
+from sparklr.families.base import Loss, leads
+from sparklr.families.softmax import Softmax
 
 # A sum below this share of the size of its terms is rounding.
 _ROUNDING = 1e-11

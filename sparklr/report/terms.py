@@ -6,7 +6,7 @@ No Python value is handed to Arrow here: Arrow would import pandas to look at it
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparklr.terms.base import INTERCEPT
+from sparklr.data.names import INTERCEPT
 
 
 def largest(coefficients: pa.Table, most: int) -> pa.Table:

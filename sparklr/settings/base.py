@@ -4,7 +4,8 @@ import csv
 import os
 import tomllib
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from dataclasses import fields
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
@@ -12,6 +13,7 @@ from pydantic.fields import FieldInfo
 from sparklr.errors import InputError, suggestion
 from sparklr.storage.location import locate, redact
 
+Plain = TypeVar("Plain")
 # What other libraries call these settings.
 _SYNONYMS = {
     "reg": ("lambda", "alpha", "c", "regparam", "penalty", "l2"),
@@ -75,6 +77,10 @@ class Settings(BaseModel):
     def given(self, name: str) -> bool:
         """Whether the setting is anything but its default."""
         return bool(getattr(self, name) != type(self).model_fields[name].default)
+
+    def as_a(self, kind: type[Plain]) -> Plain:
+        """Return the dataclass whose fields are the settings of the same names."""
+        return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})  # type: ignore[arg-type]
 
     def needs(self, names: str, condition: object, requirement: str) -> None:
         """Refuse any of the space-separated settings that is given where it cannot take effect."""

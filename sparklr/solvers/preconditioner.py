@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sparklr.families.losses import Softmax
+from sparklr.families.softmax import Softmax
 from sparklr.solvers.run import SolverRun
 
 # Multiplies by the initial inverse Hessian. The vector has only the coordinates that the second argument picks.

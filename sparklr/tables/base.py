@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, suppress
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
-from sparklr.data.aggregator import Aggregator, Blocks
+from sparklr.data.aggregator import Blocks
 from sparklr.data.names import Names
 from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError
@@ -44,28 +44,6 @@ _SQL_TYPES = {
 }
 
 
-class TableBlocks(Blocks, Protocol):
-    """A table's packed rows, and the resources that a pass over them has."""
-
-    @property
-    def fingerprint(self) -> tuple[int, int] | None:
-        """The rows' count and digest, which are known after the first pass."""
-
-    @property
-    def on_driver(self) -> Aggregator | None:
-        """The rows, if they are few enough to be one partition in this process."""
-
-    @property
-    def cores(self) -> int: ...
-
-    @property
-    def result_bytes(self) -> int:
-        """The most that one pass may return."""
-
-    def gather_if_small(self, size: int) -> None:
-        """Bring the rows to this process if ``size``, their packed size in bytes, is small."""
-
-
 class Table(ABC):
     """Callers name columns as their settings or their model do, and the table binds those names to its own."""
 
@@ -89,7 +67,7 @@ class Table(ABC):
     def is_all_missing(self, name: str) -> bool: ...
 
     @abstractmethod
-    def blocks(self, spec: ModelSpec, once: bool = False) -> AbstractContextManager[TableBlocks]:
+    def blocks(self, spec: ModelSpec, once: bool = False) -> AbstractContextManager[Blocks]:
         """Pack the rows. With ``once``, only one pass is expected, and nothing is kept for a second."""
 
     @abstractmethod

@@ -1,103 +1,83 @@
-"""What training learned about each feature, and the names of the terms that it becomes."""
+"""What a term is: a part of a model that is summarised over the rows, fitted, and lowered to operations."""
 
-import base64
-import zlib
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from sparklr.data.arrays import CROSS, MISSING
-from sparklr.data.spec import Category, Hashed, Number, Vector
-
-INTERCEPT = "(intercept)"
-# A vector up to this wide has a term for every position, even those that training never saw.
-_LISTED_WIDTH = 1 << 20
+from sparklr.data.inputs import Input
+from sparklr.linalg.moments import ColumnStats, Moments
+from sparklr.terms.evaluation import Evaluator
+from sparklr.terms.ops import Group, inputs_of
 
 
-@dataclass(frozen=True)
-class NumberTerms:
-    """The number, with ``mean`` for what is missing; then an indicator, if any was missing in training."""
+@dataclass(frozen=True, eq=False)
+class FittedTerm:
+    """A term's design columns. This is all that scoring, exports and the model's file know of it."""
 
-    feature: Number
-    mean: float
-    indicator: bool
-    kind: Literal["number"] = "number"
-    # A product's missing factors take these. Format 1 has none, and gives the whole product `mean`.
-    factor_means: tuple[float, ...] = ()
+    name: str
+    groups: tuple[Group, ...]
 
     @property
     def size(self) -> int:
-        return 1 + self.indicator
-
-    def names(self) -> list[str]:
-        return [self.feature.name, f"{self.feature.name}={MISSING}"][: self.size]
-
-
-@dataclass(frozen=True)
-class CategoryTerms:
-    feature: Category
-    levels: tuple[str, ...]  # sorted; a crossed level is two, joined by CROSS
-    shares: tuple[float, ...]  # an unseen level scores as the average of the levels, weighted by these
-    mean: float = 0.0  # for a missing `feature.times`
-    kind: Literal["category"] = "category"
-    by_side: bool = False  # an unseen crossed level is scored by its two sides, which format 1 does not do
+        return sum(group.size for group in self.groups)
 
     @property
-    def size(self) -> int:
-        return len(self.levels)
+    def columns(self) -> list[str]:
+        """The table's columns that the term is made of."""
+        return list(dict.fromkeys(column for each in inputs_of(self.groups) for column in each.columns))
 
-    def split(self, level: str) -> list[str]:
-        return level.split(CROSS, len(self.feature.keys) - 1)
 
-    def places(self, *sides: "CategoryTerms") -> list[np.ndarray]:
-        """For each of two crossed categories, the place among its levels of each crossed level."""
-        tables = [{level: place for place, level in enumerate(side.levels)} for side in sides]
-        parts = zip(*map(self.split, self.levels), strict=True)
-        return [np.array([table[level] for level in levels]) for table, levels in zip(tables, parts, strict=True)]
+class Summary(Protocol):
+    """Something that a term asks to have summed over the training rows. Its totals must add with ``+``."""
 
-    def names(self) -> list[str]:
-        slope = "" if self.feature.times is None else f":{self.feature.times}"
-        return [
-            ":".join(f"{key}={part}" for key, part in zip(self.feature.keys, self.split(level), strict=True)) + slope
-            for level in self.levels
-        ]
+    def update(self, total: Any, rows: Evaluator, weight: np.ndarray | None) -> Any:
+        """Return ``total``, which starts as None, with one more block of rows in it."""
+
+
+# A term yields what it needs to know, is sent the answer, and returns its columns and their statistics. Yielding an
+# input costs nothing, as the first pass has summarised those. The summaries of all the terms share a light pass.
+Fitting = Generator[Input | Summary, Any, tuple[FittedTerm, ColumnStats]]
+
+
+class Term(Protocol):
+    """Terms are frozen dataclasses, and equal ones are fitted once."""
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        """What is read from the table for this term."""
+
+    @property
+    def factors(self) -> tuple["Term", ...]:
+        """The terms that this one is made of, which are fitted before it."""
+        return ()
+
+    def fit(self, context: "FitContext") -> Fitting: ...
 
 
 @dataclass(frozen=True)
-class VectorTerms:
-    """A wide, sparse vector only has design columns for the positions that training saw."""
+class FitContext:
+    """What all the terms of a fit share."""
 
-    feature: Vector | Hashed
-    width: int
-    size: int
-    seen: str | None = None  # those positions, as a compressed bit mask; None when all have a column
-    kind: Literal["vector"] = "vector"
+    weight: float  # of the training rows
+    correction: float  # turns a standard deviation into the unit that `reg` penalises in
+    fitted: dict[Term, tuple[FittedTerm, ColumnStats]] = field(default_factory=dict)
 
-    @classmethod
-    def seeing(cls, feature: Vector | Hashed, width: int, positions: np.ndarray) -> "VectorTerms":
-        mask = np.zeros(width, bool)
-        mask[positions] = True
-        packed = base64.b64encode(zlib.compress(np.packbits(mask).tobytes(), 1)).decode()
-        return cls(feature, width, len(positions), packed)
-
-    def positions(self) -> np.ndarray:
-        """The position in the vector of each design column."""
-        if self.seen is None:
-            return np.arange(self.width)
-        bits = np.frombuffer(zlib.decompress(base64.b64decode(self.seen)), np.uint8)
-        return np.flatnonzero(np.unpackbits(bits).view(bool))
-
-    def listed(self) -> np.ndarray:
-        """The positions that have a term."""
-        everything = isinstance(self.feature, Vector) and self.width <= _LISTED_WIDTH
-        return np.arange(self.width) if everything else self.positions()
-
-    def names(self) -> pa.Array:
-        numbers = pa.array(self.listed()).cast(pa.string())
-        return pc.binary_join_element_wise(f"{self.feature.name}[", numbers, "]", "")
+    def stats(self, stored: Moments) -> ColumnStats:
+        """Return the statistics of columns that are 0 in the rows that ``stored`` does not cover."""
+        whole = stored.with_zeros(self.weight)
+        deviation = whole.deviation
+        share = np.where(whole.weight > stored.weight, stored.weight / self.weight, 1)
+        non_zeros = np.sqrt(stored.mean**2 + stored.squares / np.maximum(stored.weight, 1e-300))
+        typical = np.where(share < 0.9, non_zeros, np.where(share < 1, 3 * deviation, deviation))
+        return ColumnStats(whole.mean, deviation, deviation * self.correction, typical, share)
 
 
-Terms = NumberTerms | CategoryTerms | VectorTerms
+def indicator_stats(shares: np.ndarray) -> ColumnStats:
+    ones = np.ones(len(shares))
+    return ColumnStats(shares, np.sqrt(shares * (1 - shares)), ones, ones, shares)
+
+
+def joined_stats(parts: list[ColumnStats]) -> ColumnStats:
+    return ColumnStats(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))

@@ -1,12 +1,11 @@
 """The training rows as the maths sees them: blocks that are encoded on their way into each kernel."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from sparklr.data.aggregator import Aggregator, Sums
+from sparklr.data.aggregator import Aggregator, Blocks, Transformed
 from sparklr.data.block import Block, training_blocks
 from sparklr.data.classes import Classes
 from sparklr.data.rows import Grouping, Rows
@@ -37,10 +36,12 @@ class Folding:
 
 @dataclass(frozen=True)
 class Encoding:
+    """The map from a block to the design matrix, labels, weights and offsets that the objective sums over."""
+
     encoder: Encoder
     classes: Classes
     class_weight: np.ndarray | None = None
-    lift: float = 0.0  # added to every margin, for negatives that were sampled down
+    sampling_offset: float = 0.0  # added to every margin, for negatives that were sampled down
     frequencies: bool = False  # a row's weight says how many observations it stands for
     folding: Folding | None = None
 
@@ -49,22 +50,19 @@ class Encoding:
         label, weight, offset = self.classes.indices(block.label), block.sample_weight, block.offset
         if self.class_weight is not None:
             weight = self.class_weight[label] * (1 if weight is None else weight)
-        if self.lift:
-            offset = self.lift + (np.zeros(block.n_rows) if offset is None else offset)
+        if self.sampling_offset:
+            offset = self.sampling_offset + (np.zeros(block.n_rows) if offset is None else offset)
         count = block.sample_weight if self.frequencies else block.trials
         grouping = None if block.trials is None or block.source is None else Grouping(block.source, block.trials)
-        rows = Rows(self.encoder.design(block), label, weight, offset, None, block.digest, count, grouping)
+        design = self.encoder.design(self.encoder.evaluator(block))
+        rows = Rows(design, label, weight, offset, None, block.digest, count, grouping)
         return rows if self.folding is None else self.folding.dealt(rows, block)
 
+    def of_training_rows(self, blocks: Iterable[Block]) -> Iterator[Rows]:
+        return map(self.rows, training_blocks(blocks))
 
-@dataclass(frozen=True)
-class Encoded:
-    blocks: Aggregator
-    encoding: Encoding
-
-    def aggregate(self, kernel: Callable[..., Sums], *args: Any, nbytes: int = 0) -> Sums:
-        return self.blocks.aggregate(_over_rows, self.encoding, kernel, args, nbytes=nbytes)
-
-
-def _over_rows(blocks: Iterable[Block], encoding: Encoding, kernel: Callable[..., Sums], args: tuple) -> Sums:
-    return kernel(map(encoding.rows, training_blocks(blocks)), *args)
+    def applied_to(self, blocks: Blocks) -> Aggregator:
+        """Return the training rows, encoded. Plain columns are read in place, and costly expansions are kept."""
+        if self.encoder.expands:
+            return blocks.cached(self.of_training_rows)
+        return Transformed(blocks, self.of_training_rows)

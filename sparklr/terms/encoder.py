@@ -1,155 +1,185 @@
-"""The frozen map from raw blocks to design matrices, shared by training and by scoring."""
+"""The map from raw blocks to design matrices, shared by training and by scoring."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from sparklr.data.arrays import Coded
 from sparklr.data.block import Block
-from sparklr.data.spec import Feature
-from sparklr.data.vectors import Vectors
+from sparklr.data.inputs import Input
+from sparklr.data.names import INTERCEPT
+from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError
-from sparklr.linalg.column_blocks import Codes, ColumnBlock, Dense
+from sparklr.linalg.column_blocks import ColumnBlock, Dense
 from sparklr.linalg.design import Design
-from sparklr.terms.base import INTERCEPT, CategoryTerms, NumberTerms, Terms, VectorTerms
+from sparklr.terms.base import FittedTerm
+from sparklr.terms.evaluation import Evaluator
+from sparklr.terms.ops import Group, Impute, Indicators, IsMissing, LookUp, Positions, Value
 
-Kind = TypeVar("Kind", NumberTerms, CategoryTerms, VectorTerms)
+GroupKind = TypeVar("GroupKind", bound=Group)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Encoder:
-    """The design's columns are the intercept, then each feature's in order, and then the spares.
+    """The design's columns are the intercept, each term's in order, and then those for what training never saw.
 
-    Each category has a spare column for levels that training never saw. The very last column takes the
-    unseen positions of every vector, and its coefficient is always 0.
+    Each group of indicators has one of the last for its unseen levels. The very last column takes the unseen
+    positions of every vector, and its coefficient is always 0.
     """
 
-    terms: tuple[Terms, ...]
+    inputs: tuple[Input, ...]
+    terms: tuple[FittedTerm, ...]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The look-up tables are larger than what they are built from, so they do not travel.
-        return Encoder, (self.terms,)
-
-    @property
-    def features(self) -> tuple[Feature, ...]:
-        return tuple(terms.feature for terms in self.terms)
+        return Encoder, (self.inputs, self.terms)
 
     @cached_property
-    def starts(self) -> list[int]:
-        """The first column of each feature, and of the spares."""
-        return np.cumsum([1, *(terms.size for terms in self.terms)]).tolist()
+    def spec(self) -> ModelSpec:
+        """How rows are packed for this encoder."""
+        return ModelSpec(self.inputs, dense_width=len(self.placed(Value)))
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Each term's columns."""
+        return [slice(*ends) for ends in pairwise(accumulate((term.size for term in self.terms), initial=1))]
+
+    @cached_property
+    def groups(self) -> list[tuple[slice, Group]]:
+        """Every group, with its columns."""
+        groups = [group for term in self.terms for group in term.groups]
+        ends = pairwise(accumulate((group.size for group in groups), initial=1))
+        return [(slice(*pair), group) for pair, group in zip(ends, groups, strict=True)]
+
+    def placed(self, kind: type[GroupKind]) -> list[tuple[slice, GroupKind]]:
+        return [(span, group) for span, group in self.groups if isinstance(group, kind)]
+
+    @cached_property
+    def main_effects(self) -> dict[str, tuple[slice, Indicators]]:
+        """The categories that are no interaction, by name."""
+        return {group.name: (span, group) for span, group in self.placed(Indicators) if group.is_main_effect}
+
+    @cached_property
+    def look_ups(self) -> list[LookUp]:
+        """The levels of every category, whether it is a term or only a factor of one."""
+        return list(dict.fromkeys(factor for _, group in self._indicators for factor in group.factors))
+
+    @cached_property
+    def values(self) -> dict[str, int]:
+        """The column of each ``Value``, by name."""
+        return {group.name: span.start for span, group in self.placed(Value)}
+
+    @cached_property
+    def n_fitted(self) -> int:
+        """How many columns the intercept and the terms have."""
+        return 1 + sum(term.size for term in self.terms)
+
+    @cached_property
+    def unseen_columns(self) -> dict[Indicators, int]:
+        return {group: column for column, (_, group) in enumerate(self.placed(Indicators), self.n_fitted)}
 
     @cached_property
     def width(self) -> int:
-        return self.starts[-1] + len(self.placed(CategoryTerms)) + 1
+        return self.n_fitted + len(self.unseen_columns) + 1
 
-    def placed(self, kind: type[Kind]) -> list[tuple[int, Kind]]:
-        """The features of one kind, each with its first column."""
-        pairs = zip(self.starts, self.terms, strict=False)
-        return [(start, terms) for start, terms in pairs if isinstance(terms, kind)]
-
-    def listing(self) -> tuple[pa.Array, np.ndarray]:
-        """Every term's name, and its column."""
-        names, columns = [[INTERCEPT]], [np.zeros(1, np.int32)]
-        tables = iter(self._vector_columns)
-        for start, terms in zip(self.starts, self.terms, strict=False):
-            if isinstance(terms, VectorTerms):
-                names += [terms.names(), []]
-                columns.append(next(tables)[1][terms.listed()])
+    def column_names(self) -> tuple[pa.Array, np.ndarray]:
+        """Return the name of every coefficient, and its column."""
+        names: list[Any] = [[INTERCEPT]]
+        columns = [np.zeros(1, np.int32)]
+        for span, group in self.groups:
+            own = np.arange(span.start, span.stop, dtype=np.int32)
+            columns.append(self._position_columns[group][group.listed()] if isinstance(group, Positions) else own)
+            if isinstance(group, Value):
+                names[-1].append(group.name)
             else:
-                names[-1] += terms.names()
-                columns.append(np.arange(start, start + terms.size, dtype=np.int32))
+                names += [group.names(), []]
         chunks = [pa.array(chunk, pa.string()) if isinstance(chunk, list) else chunk for chunk in names]
         return pa.concat_arrays(chunks), np.concatenate(columns)
 
     def with_unseen(self, coef: np.ndarray) -> np.ndarray:
-        """A copy of ``coef`` with its spare columns filled in."""
+        """Return a copy of ``coef`` in which the columns for unseen levels are filled in."""
         filled = coef.copy()
         filled[:, -1] = 0
-        for spare, (start, terms) in enumerate(self.placed(CategoryTerms), self.starts[-1]):
-            filled[:, spare] = coef[:, start : start + terms.size] @ np.array(terms.shares)
+        for span, group in self.placed(Indicators):
+            filled[:, self.unseen_columns[group]] = coef[:, span] @ group.shares
         return filled
 
-    def design(self, block: Block) -> Design:
-        parts = self._number_parts(block) if block.numbers.size else []
-        parts += [self._category_part(index, coded) for index, coded in enumerate(block.categories)]
-        parts += [self._vector_part(index, vectors) for index, vectors in enumerate(block.vectors)]
-        return Design(block.n_rows, tuple(parts))
+    def evaluator(self, block: Block) -> Evaluator:
+        return Evaluator(block, self.spec.slots)
 
-    def new_levels(self, block: Block) -> list[np.ndarray]:
-        """For each category, which of the block's levels training never saw."""
-        return [self._category_part(*placed).columns >= self.starts[-1] for placed in enumerate(block.categories)]
+    def design(self, rows: Evaluator) -> Design:
+        values, flags = self._value_blocks(rows)
+        levels = [rows.indicators(group, span.start, self.unseen_columns[group]) for span, group in self._indicators]
+        vectors = [self._vector_block(rows, group, columns) for group, columns in self._position_columns.items()]
+        # Only blocks with missing values have flags, so those go last, and the other parts of all blocks line up.
+        return Design(rows.block.n_rows, (*values, *levels, *vectors, *flags))
 
-    def places(self, block: Block, index: int) -> np.ndarray:
-        """Each row's place among a category's levels. That of a new level is their count."""
-        (start, terms, _), part = self._categories[index], self._category_part(index, block.categories[index])
-        return np.minimum(part.columns - start, terms.size)[part.codes]
-
-    def unseen(self, block: Block) -> Counter[str]:
-        """How many rows of each category have a level that training never saw."""
-        found = zip(self._categories, self.new_levels(block), block.categories, strict=True)
-        return Counter(
-            {terms.feature.name: int(new[coded.codes].sum()) for (_, terms, _), new, coded in found if new.any()}
-        )
+    def unseen_counts(self, rows: Evaluator) -> Counter[str]:
+        """Count, for each group of indicators, the rows with a level that training never saw."""
+        counts: Counter[str] = Counter()
+        for _, group in self._indicators:
+            codes, places = rows.coded(group.index)
+            if (unseen := places == group.size).any():
+                counts[group.name] = int(unseen[codes].sum())
+        return counts
 
     @cached_property
-    def _numbers(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        placed = self.placed(NumberTerms)
-        means, flagged = [terms.mean for _, terms in placed], [terms.indicator for _, terms in placed]
-        return np.array([start for start, _ in placed]), np.array(means), np.array(flagged)
+    def expands(self) -> bool:
+        """Whether a design takes long enough to build that a fit should keep it between passes."""
+        plain_levels = all(isinstance(group.index, LookUp) for _, group in self._indicators)
+        return self._plain_numbers is None or not plain_levels
 
     @cached_property
-    def _products(self) -> list[tuple[int, list[int]]]:
-        """Each product whose factors are imputed, and those factors, by their places among the numbers."""
-        numbers = [terms for _, terms in self.placed(NumberTerms)]
-        places = {terms.feature.columns: place for place, terms in enumerate(numbers)}
-        return [
-            (place, [places[name,] for name in terms.feature.columns])
-            for place, terms in enumerate(numbers)
-            if terms.factor_means
-        ]
+    def _indicators(self) -> list[tuple[slice, Indicators]]:
+        return self.placed(Indicators)
 
     @cached_property
-    def _categories(self) -> list[tuple[int, CategoryTerms, pa.Array]]:
-        return [(start, terms, pa.array(terms.levels, pa.string())) for start, terms in self.placed(CategoryTerms)]
+    def _plain_numbers(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """If the values are just the block's numbers: their columns, their fills, and their flags' columns or 0."""
+        imputed, flags, values = {}, {}, self.placed(Value)
+        for span, group in values:
+            if isinstance(group.value, Impute):
+                imputed[group.value.value] = span.start, group.value.fill
+            elif isinstance(group.value, IsMissing):
+                flags[group.value.value] = span.start
+        numbers = self.spec.numbers
+        if list(imputed) != numbers or len(imputed) + len(flags.keys() & imputed) < len(values):
+            return None
+        columns, fills = np.array(list(imputed.values())).reshape(-1, 2).T
+        return columns.astype(np.intp), fills, np.array([flags.get(number, 0) for number in numbers], np.intp)
+
+    def _value_blocks(self, rows: Evaluator) -> tuple[list[ColumnBlock], list[ColumnBlock]]:
+        numbers = rows.block.numbers
+        if self._plain_numbers is None:
+            placed = self.placed(Value)
+            matrix = np.empty((len(numbers), len(placed)), order="F")
+            for values, (_, group) in zip(matrix.T, placed, strict=True):
+                values[:] = rows.scalar(group.value)
+            return [Dense(matrix, np.array([span.start for span, _ in placed]))] if placed else [], []
+        columns, fills, flags = self._plain_numbers
+        if not rows.block.n_missing.any():
+            return [Dense(numbers, columns)] if numbers.size else [], []
+        missing, flagged = np.isnan(numbers), flags > 0
+        filled = np.where(missing, fills, numbers)
+        return [Dense(filled, columns)], [Dense(missing[:, flagged].astype(float), flags[flagged])]
 
     @cached_property
-    def _vector_columns(self) -> list[tuple[VectorTerms, np.ndarray]]:
-        tables = []
-        for start, terms in self.placed(VectorTerms):
-            table = np.full(terms.width, self.width - 1, np.int32)
-            table[terms.positions()] = np.arange(start, start + terms.size)
-            tables.append((terms, table))
+    def _position_columns(self) -> dict[Positions, np.ndarray]:
+        tables = {}
+        for span, group in self.placed(Positions):
+            tables[group] = np.full(group.width, self.width - 1, np.int32)
+            tables[group][group.positions()] = np.arange(span.start, span.stop)
         return tables
 
-    def _number_parts(self, block: Block) -> list[ColumnBlock]:
-        columns, means, flagged = self._numbers
-        if not block.n_missing.any():
-            return [Dense(block.numbers, columns)]
-        absent = np.isnan(block.numbers)
-        filled = np.where(absent, means, block.numbers)
-        for product, factors in self._products:
-            if block.n_missing[product]:
-                filled[:, product] = filled[:, factors].prod(axis=1)
-        return [Dense(filled, columns), Dense(absent[:, flagged].astype(float), columns[flagged] + 1)]
-
-    def _category_part(self, index: int, coded: Coded) -> Codes:
-        start, terms, levels = self._categories[index]
-        found = pc.index_in(coded.levels, levels).to_numpy(zero_copy_only=False)
-        columns = np.where(np.isnan(found), self.starts[-1] + index, found + start).astype(np.int32)
-        values = None if coded.values is None else np.where(np.isnan(coded.values), terms.mean, coded.values)
-        return Codes(coded.codes, columns, values)
-
-    def _vector_part(self, index: int, vectors: Vectors) -> ColumnBlock:
-        terms, table = self._vector_columns[index]
-        if vectors.width not in (None, terms.width):
+    def _vector_block(self, rows: Evaluator, group: Positions, columns: np.ndarray) -> ColumnBlock:
+        vectors = rows.block.vectors[rows.slots[group.vector]]
+        if vectors.width not in (None, group.width):
             raise InputError(
-                f"Column {terms.feature.name!r} has vectors of {vectors.width:,} values, "
-                f"but the model was trained on {terms.width:,}."
+                f"Column {group.vector.name!r} has vectors of {vectors.width:,} values, "
+                f"but the model was trained on {group.width:,}."
             )
-        return replace(vectors.part, columns=table.take(vectors.part.columns))
+        return replace(vectors.part, columns=columns.take(vectors.part.columns))

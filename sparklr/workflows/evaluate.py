@@ -14,7 +14,6 @@ from sparklr.model.segments import SegmentedAssessment, assess_segments
 from sparklr.settings.applying import EvaluateSettings
 from sparklr.tables.base import Table
 from sparklr.workflows.data.binding import check_columns, open_for
-from sparklr.workflows.data.guards import refuse_no_rows
 from sparklr.workflows.data.loading import read_trials
 from sparklr.workflows.data.segments import with_segment
 
@@ -39,16 +38,15 @@ def evaluate(fitted: FittedModel, data: Any, settings: EvaluateSettings) -> Eval
     trials = _trials(fitted, selection, label, settings)
     spec = replace(fitted.scorer.spec, label=label, weight=weight, segment=settings.segment, trials=trials)
     assessed = _assessed(fitted, selection, spec)
-    found, classes = assessed.whole, list(fitted.scorer.classes.values)
-    if not found.row_counts.rows:
-        refuse_no_rows(found.row_counts, "evaluate")
-    notes = DataNotes(dict(found.row_counts.dropped), dict(found.imputed), dict(found.unseen))
-    warn_of_faults(fitted, Counts(found.row_counts.rows, unseen=found.unseen, imputed=found.imputed))
+    whole, classes = assessed.whole, list(fitted.scorer.classes.values)
+    whole.row_counts.refuse_empty("evaluate")
+    notes = DataNotes(dict(whole.row_counts.dropped), dict(whole.imputed), dict(whole.unseen))
+    warn_of_faults(fitted, Counts(whole.row_counts.rows, unseen=whole.unseen, imputed=whole.imputed))
     for column, count in notes.unseen.items():
         log.info("Rows with a level of %r that the model never saw: %s.", column, f"{count:,}")
     segments = {level: summarise(sums, classes) for level, sums in assessed.segments.items()}
     largest_first = dict(sorted(segments.items(), key=lambda item: (-item[1].weight, item[0])))
-    return Evaluation(**vars(summarise(found.sums, classes)), data=notes, segments=largest_first)
+    return Evaluation(**vars(summarise(whole.sums, classes)), data=notes, segments=largest_first)
 
 
 def _trials(fitted: FittedModel, selection: Table, label: str, settings: EvaluateSettings) -> Trials | None:
@@ -66,6 +64,6 @@ def _assessed(fitted: FittedModel, selection: Table, spec: ModelSpec) -> Segment
     if spec.weight is not None and selection.kind(spec.weight, "weight column") != "numeric":
         raise InputError(f"The weight column {spec.weight!r} should be numeric.")
     with with_segment(selection, spec.segment).blocks(spec, once=True) as blocks:
-        found = blocks.aggregate(assess_segments, fitted.scorer)
-    found.whole.row_counts.refuse_faults()
-    return found
+        whole = blocks.aggregate(assess_segments, fitted.scorer)
+    whole.whole.row_counts.refuse_faults()
+    return whole

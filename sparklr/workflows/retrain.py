@@ -9,8 +9,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from sparklr.checkpoints.folder import Checkpoints
-from sparklr.glm.constraints import limits_of
-from sparklr.glm.fit import checkpoints_for, fit_dataset
+from sparklr.glm.constraints import bounds_of
+from sparklr.glm.dataset import Dataset
+from sparklr.glm.problem import Problem
 from sparklr.lifecycle import records
 from sparklr.lifecycle.checks import Check
 from sparklr.lifecycle.drift import Drift
@@ -26,7 +27,8 @@ from sparklr.settings.retraining import RetrainSettings
 from sparklr.solvers.run import Stop
 from sparklr.storage.location import locate, redact
 from sparklr.workflows.data.holdout import as_moment
-from sparklr.workflows.data.loading import Dataset, load
+from sparklr.workflows.data.loading import load
+from sparklr.workflows.fitting import checkpoints_for, fit_dataset
 from sparklr.workflows.models import REPORT_FILE, render_report
 from sparklr.workflows.opening import session_for
 from sparklr.workflows.retrain_report import sections
@@ -100,7 +102,7 @@ def retrain(data: Any, settings: RetrainSettings) -> Outcome:
     champion = open_champion(store, store.current()) if store else None
     with load(data, _ending_at(settings, run.as_of if run else None), settings.segment) as dataset:
         # Nothing is written until the settings have met the data, so that a mistake does not use up the id.
-        limits_of(dataset, settings)
+        bounds_of(dataset, settings.as_a(Problem))
         as_of = _end_of(dataset)
         store = store or Store(place, create=True)
         run = store.claim(settings.run_id, settings.deciding, as_of)

@@ -3,13 +3,13 @@
 import logging
 from typing import Any
 
-from sparklr.glm.fit import checkpoints_for, fit_dataset
 from sparklr.model.fitted import FittedModel
 from sparklr.model.scorer import Scorer
 from sparklr.settings.training import TrainSettings
 from sparklr.solvers.run import Stop
 from sparklr.storage.location import locate
 from sparklr.workflows.data.loading import load
+from sparklr.workflows.fitting import checkpoints_for, fit_dataset
 from sparklr.workflows.models import check_destination, open_model, save_model
 from sparklr.workflows.opening import session_for
 

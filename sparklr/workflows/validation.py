@@ -13,6 +13,7 @@ import numpy as np
 from sparklr.data.aggregator import Aggregator
 from sparklr.data.spec import Span
 from sparklr.errors import InputError, listing
+from sparklr.glm.dataset import Dataset
 from sparklr.lifecycle import model_checks, records
 from sparklr.lifecycle.checks import Check, apply_allow
 from sparklr.lifecycle.comparison import EvaluationSet, PairedSums, compare, measure
@@ -36,7 +37,6 @@ from sparklr.settings.retraining import RetrainSettings
 from sparklr.storage.location import redact
 from sparklr.tables.base import Table
 from sparklr.workflows.data.binding import check_columns
-from sparklr.workflows.data.loading import Dataset
 from sparklr.workflows.models import read_version
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,13 @@ def _same_job(champion: FittedModel, challenger: FittedModel) -> bool:
     def job(fitted: FittedModel) -> tuple[object, ...]:
         result, scorer = fitted.result, fitted.scorer
         penalty = "tuned" if result.tuning else (result.reg, result.l1_ratio)
-        return set(scorer.encoder.features), scorer.offset, fitted.read_spec.weight, penalty
+        return (
+            {term.name for term in scorer.encoder.terms},
+            set(scorer.encoder.inputs),
+            scorer.offset,
+            fitted.read_spec.weight,
+            penalty,
+        )
 
     return job(champion) == job(challenger)
 
@@ -126,7 +132,7 @@ class Challenger:
         yield model_checks.converged(fit)
         yield model_checks.holdout_rows(fit, holdout, settings.min_class_rows)
         if holdout.rows:
-            n_slopes = (dataset.encoder.starts[-1] - 1) * (len(dataset.classes) - 1)
+            n_slopes = (dataset.encoder.n_fitted - 1) * (len(dataset.classes) - 1)
             error = effect_error(now.overdispersion, len(np.unique(now.holdout.rows["period"])))
             totals, rates = dataset.class_totals, _inverse_rates(self.fitted)
             yield BaseRateTest(

@@ -6,10 +6,9 @@ from pyspark.ml.linalg import Vectors
 
 from sparklr import InputError
 from sparklr.api import Model
-from sparklr.data.spec import Number, Vector
 from tests.scoring import models
 
-FEATURES = (Number(("n.1",)), Vector("list"))
+FEATURES = (models.PLAIN[1], models.LIST)
 
 
 @pytest.mark.parametrize(

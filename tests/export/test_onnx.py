@@ -9,8 +9,8 @@ import pytest
 from sparklr import InputError
 from sparklr.api import Model
 from sparklr.data.arrays import as_floats, as_text
-from sparklr.data.spec import Category
-from sparklr.terms.base import CategoryTerms
+from sparklr.data.inputs import LevelColumn
+from sparklr.terms.ops import LookUp
 from tests.scoring import models
 
 
@@ -53,7 +53,7 @@ def test_a_tie_is_positive(tmp_path):
 def test_refusals(tmp_path):
     with pytest.raises(InputError, match="hashes 'day', 'text'"):
         Model(models.HASHED).export("onnx", tmp_path / "m.onnx")
-    keys = CategoryTerms(Category(("rank",), (True,)), (str(2**60), str(2**60 + 1)), (0.5, 0.5))
+    keys = models.indicators(LookUp(LevelColumn("rank", True), pa.array([str(2**60), str(2**60 + 1)])))
     with pytest.raises(InputError, match="told apart"):
         Model(models.fitted_with([keys], models.TWO, "binary", [[0, 1, 2]])).export("onnx", tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())

@@ -14,8 +14,9 @@ from scipy.special import logit
 from sparklr import InputError
 from sparklr.data.arrays import as_coded, as_microseconds
 from sparklr.data.hashing import hash_text
+from sparklr.data.inputs import NumberColumn, VectorColumn
 from sparklr.data.packing import pack
-from sparklr.data.spec import ModelSpec, Number, Span, Split, Vector
+from sparklr.data.spec import ModelSpec, Span, Split
 from tests.local import T, by_term, column, fit, vectors
 
 seeded = settings(max_examples=50, deadline=None, derandomize=True)
@@ -67,7 +68,7 @@ def test_similar_texts_fill_buckets_evenly():
 @seeded
 @given(st.permutations(range(8)), st.integers(1, 8))
 def test_the_digest_ignores_order_and_storage_but_not_values(order, size):
-    spec = ModelSpec((Number(("x",)), Vector("v")), "label")
+    spec = ModelSpec((NumberColumn("x"), VectorColumn("v")), "label")
 
     def digest(table, size=8):
         return sum(block.digest for batch in table.to_batches(size) for block in pack([batch], spec)) % 2**64
@@ -88,7 +89,7 @@ def test_times_are_utc_in_every_spelling():
 
 
 def test_a_split_by_id_is_the_same_in_any_order():
-    spec = ModelSpec((Number(("id",)),), "label", split=Split("id", "id", Span(0.2), Span(None, 0.2)))
+    spec = ModelSpec((NumberColumn("id"),), "label", split=Split("id", "id", Span(0.2), Span(None, 0.2)))
 
     def sides(seed):
         ids = np.random.default_rng(seed).permutation(1000)

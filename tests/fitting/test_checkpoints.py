@@ -101,3 +101,17 @@ def test_the_first_format_still_opens(tmp_path):
     run = SolverRun(None, Controls(1, 0), np.zeros(2), 0.0, np.zeros(2))
     assert Checkpoints(locate(folder), "a" * 64).restore("fit", [run]) == 7
     assert (run.point.tolist(), run.iteration, run.step) == ([0.5, -1.25], 7, 0.125)
+
+
+EVERY_TERM = {"features": "x,z,a,k,h,v", "categorical": "k", "hash": "h", "hash_bits": 4, "interactions": "a:k,a:x"}
+
+
+@pytest.mark.parametrize(
+    "settings", [{"features": "x,z,a"}, EVERY_TERM | {"degree": 2, "reg": 0.01, "weight": "w", "time": "day"}]
+)
+def test_a_fit_that_the_first_release_left_unfinished_resumes(tmp_path, settings):
+    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "killed-v1", tmp_path / "copy")
+    rows = pq.read_table(folder / "rows.parquet")
+    resumed = fit(rows, checkpoint_dir=folder / "checkpoints", **settings)
+    assert resumed.result.resumed_from == 1 and column(resumed) == approx(column(fit(rows, **settings)), abs=1e-6)
+    assert len(list((folder / "checkpoints").iterdir())) == 1

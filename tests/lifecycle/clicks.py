@@ -8,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import expit
 
-from sparklr.glm.fit import fit_dataset
 from sparklr.lifecycle import records
 from sparklr.lifecycle.profile import Profile
 from sparklr.lifecycle.records import Version
 from sparklr.settings.retraining import RetrainSettings
 from sparklr.workflows.data.loading import load
+from sparklr.workflows.fitting import fit_dataset
 from sparklr.workflows.validation import Challenger, Champion
 from tests.local import table_of
 

@@ -22,7 +22,7 @@ def drifted(before, now, **settings):
     tables = [pa.table(columns) for columns in (before, now)]
     tables = [table.append_column("label", pa.array(rng.integers(2, size=len(table)))) for table in tables]
     fitted = local.fit(tables[0], reg=1.0, **settings).fitted
-    spec = ModelSpec(fitted.scorer.encoder.features, "label", settings.get("weight"))
+    spec = ModelSpec(fitted.scorer.encoder.inputs, "label", settings.get("weight"))
     old, new = (Sample.concatenate([whole(block, spec) for block in pack(t.to_batches(), spec)]) for t in tables)
     profile = records.decode(records.encode(profile_of(old, {})), Profile, None)
     found = drift(fitted, profile, fitted, profile, new, None)

@@ -8,7 +8,8 @@ from scipy import sparse, special
 
 from sparklr.data.aggregator import InMemory
 from sparklr.data.rows import Rows
-from sparklr.families.losses import Sigmoid, Softmax
+from sparklr.families.binary import Sigmoid
+from sparklr.families.softmax import Softmax
 from sparklr.linalg.column_blocks import Codes, Dense, Sparse
 from sparklr.linalg.design import Design
 from sparklr.linalg.gram import Gram

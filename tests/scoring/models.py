@@ -1,6 +1,5 @@
 """Models with random coefficients over awkward columns, and what the NumPy scorer makes of them."""
 
-from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -8,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparklr.data.block import pack_features
 from sparklr.data.classes import Classes
-from sparklr.data.spec import Category, Hashed, ModelSpec, Number, Vector
+from sparklr.data.inputs import HashedColumns, LevelColumn, NumberColumn, VectorColumn
+from sparklr.families.registry import FAMILIES
 from sparklr.model.fitted import FittedModel, ReadSpec
 from sparklr.model.scorer import Scorer
-from sparklr.terms.base import CategoryTerms, NumberTerms, VectorTerms
+from sparklr.terms.base import FittedTerm
 from sparklr.terms.encoder import Encoder
+from sparklr.terms.ops import Cross, Impute, Indicators, IsMissing, LookUp, Multiply, Positions, Value, inputs_of
 
 ODD = 'it\'s a `b`.c \\ "d" ${env:HOME}'
 NAN, INF = float("nan"), float("inf")
@@ -37,15 +37,46 @@ POOLS = {
 }
 KINDS = dict.fromkeys(POOLS, "numeric") | {"text": "text", ODD: "text", "flag": "boolean", "list": "a vector"}
 KINDS |= dict.fromkeys(("day", "moment", "wall"), "a date or time")
-PLAIN = (
-    Number(("x",)),
-    Number(("n.1",)),
-    Number(("x", "x")),
-    Number(("x", "n.1")),
-    *(Category((name,), (False,)) for name in ("text", ODD, "rank", "small", "price", "flag", "day", "moment", "wall")),
-    Category(("text", "rank"), (False, True)),
-    Category(("flag",), (False,), "x"),
-)
+_RANDOM = np.random.default_rng(2)
+
+
+def number(name, flagged=False):
+    column = NumberColumn(name)
+    groups = Value(name, Impute(column, _RANDOM.normal())), Value(f"{name}=(missing)", IsMissing(column))
+    return FittedTerm(name, groups[: 1 + flagged])
+
+
+def look_up(name):
+    levels = LevelColumn(name).read(pa.record_batch([POOLS[name][:-1]], [name])).levels
+    return LookUp(LevelColumn(name), levels.sort())
+
+
+def indicators(index, **options):
+    group = Indicators(index, _RANDOM.dirichlet(np.ones(index.size)), **options)
+    return FittedTerm(group.name, (group,))
+
+
+def _terms():
+    x, n = number("x", flagged=True), number("n.1")
+    names = ("text", ODD, "rank", "small", "price", "flag", "day", "moment", "wall")
+    levels, x_value = {name: look_up(name) for name in names}, x.groups[0].value
+    sides = levels["text"], levels["rank"]
+    # Every level is in some pair, and a third of the pairs are unseen.
+    pairs = [a * (sides[1].size + 1) + b for a in range(sides[0].size) for b in range(sides[1].size) if (a + b) % 3]
+    return (
+        x,
+        n,
+        FittedTerm("x^2", (Value("x^2", Impute(Multiply((NumberColumn("x"),) * 2), 0.5)),)),
+        FittedTerm("x:n.1", (Value("x:n.1", Multiply((x_value, n.groups[0].value))),)),
+        *map(indicators, levels.values()),
+        indicators(Cross(sides, np.array(pairs)), by_side=True),
+        indicators(levels["flag"], slope=x.groups[0], slope_mean=x_value.fill),
+    )
+
+
+PLAIN = _terms()
+LIST = FittedTerm("list", (Positions.seeing(VectorColumn("list"), 3, np.array([0, 2])),))
+BUCKETS = FittedTerm("(hashed)", (Positions(HashedColumns(("day", "text"), 4), 16, 16),))
 TWO, THREE = Classes(("no", "it's ${x}"), "string"), Classes((3, 5, 8), "smallint")
 
 
@@ -56,37 +87,23 @@ def rows(n_rows=300):
 
 
 def fitted_with(terms, classes, family, coef, kinds=KINDS, **options):
-    encoder = Encoder(tuple(terms))
+    encoder = Encoder(tuple(dict.fromkeys(inputs_of(tuple(terms)))), tuple(terms))
     full = np.zeros((len(coef), encoder.width))
-    full[:, : encoder.starts[-1]] = coef
-    scorer = Scorer(encoder, classes, family, encoder.with_unseen(full), **options)
+    full[:, : encoder.n_fitted] = coef
+    scorer = Scorer(encoder, classes, FAMILIES[family], encoder.with_unseen(full), **options)
     return FittedModel(scorer, ReadSpec("label", None, None, 1.0, kinds), None, None, None)
 
 
-def random_model(features, classes, family, **options):
+def random_model(terms, classes, family, **options):
     random = np.random.default_rng(1)
-    terms = [_terms(feature, random) for feature in features]
     coef = random.normal(size=(1 if family == "binary" else len(classes), 1 + sum(item.size for item in terms)))
     return fitted_with(terms, classes, family, coef / 2, **options)
-
-
-def _terms(feature, random):
-    if isinstance(feature, Number):
-        return NumberTerms(feature, random.normal(), "x" in feature.columns)
-    if isinstance(feature, Vector):
-        return VectorTerms.seeing(feature, 3, np.array([0, 2]))
-    if isinstance(feature, Hashed):
-        return VectorTerms(feature, 1 << feature.bits, 1 << feature.bits)
-    known = {name: POOLS[name][:-1].take(random.integers(len(POOLS[name]) - 1, size=80)) for name in feature.keys}
-    [coded] = pack_features(pa.RecordBatch.from_pydict(known), ModelSpec((replace(feature, times=None),))).categories
-    levels = tuple(sorted(coded.levels.to_pylist()))
-    return CategoryTerms(feature, levels, tuple(random.dirichlet(np.ones(len(levels)))), 0.75)
 
 
 def fixed_margins(margins, family):
     """Of one column, x, which has no effect."""
     classes = TWO if family == "binary" else THREE
-    return fitted_with([NumberTerms(Number(("x",)), 0.0, False)], classes, family, [[m, 0.0] for m in margins])
+    return fitted_with([number("x")], classes, family, [[m, 0.0] for m in margins])
 
 
 MODELS = {
@@ -94,9 +111,9 @@ MODELS = {
     "softmax": random_model(PLAIN, THREE, "softmax", threshold=0.7),
     "ovr": random_model(PLAIN[:6], THREE, "ovr"),
     "two-class softmax": random_model(PLAIN[:2], Classes((False, True), "boolean"), "softmax", threshold=0.3),
-    "array": random_model((Vector("list"), *PLAIN[3:6]), THREE, "softmax"),
+    "array": random_model((LIST, *PLAIN[3:6]), THREE, "softmax"),
 }
-HASHED = random_model((*PLAIN[:6], Hashed(("day", "text"), 4)), TWO, "binary")
+HASHED = random_model((*PLAIN[:6], BUCKETS), TWO, "binary")
 EXTREMES = [fixed_margins([1000, 999, 998], "softmax"), fixed_margins([-1000, -1001, -1002], "ovr")]
 EXTREME_PROBABILITIES = [0.665241, 0.244728, 0.090031]
 
@@ -105,7 +122,7 @@ def truth(fitted, table):
     """Class indices and probabilities, with -1 and NaN for none."""
     scorer = fitted.scorer
     [batch] = table.select(scorer.spec.columns).combine_chunks().to_batches()
-    log_proba = scorer.log_proba(scorer.margin(scorer.pack(batch)))
+    log_proba = scorer.family.log_proba(scorer.margin(scorer.encoder.evaluator(scorer.pack(batch))))
     return scorer.predict(log_proba), np.exp(log_proba).T
 
 

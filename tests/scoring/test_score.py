@@ -11,7 +11,6 @@ from pyspark.ml.linalg import Vectors
 from sparklr import InputError
 from sparklr.api import Model
 from sparklr.data.classes import Classes
-from sparklr.data.spec import Vector
 from sparklr.settings.applying import ScoreSettings
 from sparklr.spark.scoring import output as scoring_output
 from sparklr.storage.location import locate
@@ -68,7 +67,7 @@ def test_what_spark_wrote_keeps_its_types(spark, tmp_path, only_in_tasks):
     frame = spark.createDataFrame(rows, ["list", "part"]).selectExpr("*", "timestamp'2013-01-01 05:00:00' as at")
     frame.coalesce(1).write.partitionBy("part").parquet(str(tmp_path / "in"))
     classes = Classes(("2013-01-01 00:00:00.000000", "2014-01-01 00:00:00.000000"), "timestamp")
-    fitted = models.random_model([Vector("list")], classes, "binary")
+    fitted = models.random_model([models.LIST], classes, "binary")
     assert scores(fitted, tmp_path).unscorable == 1
     expected = Model(fitted).transform(spark.read.parquet(str(tmp_path / "in")))
     written = spark.read.parquet(str(tmp_path / "out"))
@@ -97,7 +96,7 @@ def test_in_place_after_a_killed_run(where, folder, monkeypatch):
 def test_vectors_of_another_length(spark, tmp_path):
     spark.createDataFrame([(Vectors.dense(1, 2),)], ["list"]).coalesce(1).write.parquet(str(tmp_path / "in"))
     with pytest.raises(InputError, match="another length"):
-        scores(models.random_model([Vector("list")], models.TWO, "binary"), tmp_path, where="true")
+        scores(models.random_model([models.LIST], models.TWO, "binary"), tmp_path, where="true")
 
 
 def test_no_rows(spark, folder):

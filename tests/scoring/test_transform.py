@@ -6,7 +6,6 @@ from pyspark.sql import functions as F
 
 from sparklr import InputError
 from sparklr.api import Model
-from sparklr.data.spec import Vector
 from tests.scoring import models
 
 
@@ -47,7 +46,7 @@ def test_a_category_of_another_type_matches_by_spelling(spark, tmp_path):
 @pytest.mark.parametrize(("family", "n_numbers"), [("binary", 0), ("ovr", 0), ("softmax", 1)])
 def test_vectors(family, n_numbers, vectors):
     classes = models.TWO if family == "binary" else models.THREE
-    fitted = models.random_model((Vector("list"), *models.PLAIN[:n_numbers]), classes, family)
+    fitted = models.random_model((models.LIST, *models.PLAIN[:n_numbers]), classes, family)
     scored = Model(fitted).transform(vectors[0])
     assert scored.columns == ["id", "list", "x", "prediction", "probability"]
     assert uses_python(scored) == bool(n_numbers)
@@ -56,7 +55,7 @@ def test_vectors(family, n_numbers, vectors):
 
 def test_without_arrow_udfs(vectors, monkeypatch):
     monkeypatch.delattr(F, "arrow_udf", raising=False)
-    fitted = models.random_model((Vector("list"), models.PLAIN[0]), models.TWO, "binary")
+    fitted = models.random_model((models.LIST, models.PLAIN[0]), models.TWO, "binary")
     scored = Model(fitted).transform(vectors[0])
     models.assert_agrees(scored, fitted, vectors[1])
     assert repr(scored.select("list").collect()) == repr(vectors[0].select("list").collect())

@@ -18,7 +18,8 @@ from scipy import sparse
 
 import sparklr
 from sparklr.data.aggregator import gather
-from sparklr.data.spec import Category, ModelSpec, Number, Span, Split, Vector
+from sparklr.data.inputs import LevelColumn, NumberColumn, VectorColumn
+from sparklr.data.spec import ModelSpec, Span, Split, Vector
 from sparklr.spark.passes.blocks import SparkBlocks
 from sparklr.spark.passes.merging import RESULT_SCHEMA, merged_by_tree
 from sparklr.spark.passes.routes import DirectRoute
@@ -28,7 +29,7 @@ from tests.spark.tables import cached, column_sums, estimates, optimum, properti
 from tests.tables.rows import opened
 
 ROWS = table(6000)
-LAYOUT = ModelSpec(tuple(Number((f"x{index}",)) for index in range(4)), "label")
+LAYOUT = ModelSpec(tuple(NumberColumn(f"x{index}") for index in range(4)), "label")
 SUMS = [np.sum(ROWS[f"x{index}"].to_numpy()) for index in range(4)]
 routes = pytest.mark.parametrize("direct", [True, False], ids=["parquet", "frame"])
 
@@ -200,8 +201,8 @@ def test_both_routes_pack_every_column_type_alike(spark, tmp_path):
     for folder in ("k=007/city=S%C3%A3o %2F", "k=8/city=é#?", "k=__HIVE_DEFAULT_PARTITION__/city=a+b"):
         write(rows, tmp_path / folder, 1)
     features = (
-        *(Number((name,)) for name in [*numbers, "k"]),
-        *(Category((name,), (False,)) for name in [*texts, "city", "k", "a.b c", "float"]),
+        *(NumberColumn(name) for name in [*numbers, "k"]),
+        *(LevelColumn(name) for name in [*texts, "city", "k", "a.b c", "float"]),
         *map(Vector, vectors),
     )
     for name in times:
@@ -212,7 +213,7 @@ def test_both_routes_pack_what_spark_wrote_alike(spark, tmp_path):
     vectors = [Vectors.dense(1, 0, 2), Vectors.sparse(3, {1: 5}), Vectors.sparse(3, {})]
     rows = [(vector, datetime(2020, 1, day), "a:b/é", day % 2) for day, vector in enumerate(vectors, 1)]
     spark.createDataFrame(rows, ["v", "t", "p", "label"]).write.partitionBy("p").parquet(str(tmp_path / "t"))
-    spec = ModelSpec((Vector("v"), Category(("p",), (False,))), "label", split=by_time("t"))
+    spec = ModelSpec((VectorColumn("v"), LevelColumn("p")), "label", split=by_time("t"))
     assert_routes_agree(spark, str(tmp_path / "t"), spec, 3)
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sparklr.data.inputs import NumberColumn
 from sparklr.data.packing import pack
-from sparklr.data.spec import ModelSpec, Number
+from sparklr.data.spec import ModelSpec
 from sparklr.spark.passes.scratch import Scratch
 from tests.spark.tables import table
 
-LAYOUT = ModelSpec(tuple(Number((f"x{index}",)) for index in range(4)), "label")
+LAYOUT = ModelSpec(tuple(NumberColumn(f"x{index}") for index in range(4)), "label")
 BLOCKS = [block for seed in range(5) for block in pack(table(3000, seed=seed).to_batches(), LAYOUT)]
 
 

@@ -1,7 +1,8 @@
 import json
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,7 +12,7 @@ from pytest import approx
 import sparklr
 from sparklr import InputError
 from sparklr.model import io
-from sparklr.model.file import decode
+from sparklr.model.file import decode, encode
 from sparklr.storage.location import Location
 from tests.local import M, T, fit
 
@@ -20,7 +21,14 @@ FIXTURE = Path(__file__).parents[1] / "fixtures" / "model-v1"
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"reg": 0.1}, {"intercept": False}, {"multiclass": "ovr", "reg": [1, 0.1], "folds": 2}, {"hash": "g"}],
+    [
+        {},
+        {"reg": 0.1},
+        {"intercept": False},
+        {"multiclass": "ovr", "reg": [1, 0.1], "folds": 2},
+        {"hash": "g"},
+        {"degree": 2, "interactions": "g:x", "time": "day"},
+    ],
 )
 def test_a_model_comes_back_whole(tmp_path, settings):
     rng = np.random.default_rng(0)
@@ -29,6 +37,7 @@ def test_a_model_comes_back_whole(tmp_path, settings):
             "x": M["x"] * 20,
             "g": rng.choice(["é", "b'", None], 160),
             "v": list(rng.random((160, 2))),
+            "day": np.arange(160).astype("M8[D]"),
             "label": M["label"] * 20,
         }
     )
@@ -36,7 +45,7 @@ def test_a_model_comes_back_whole(tmp_path, settings):
     model.save(tmp_path)
     loaded = sparklr.load(tmp_path)
     assert loaded.result == model.result and loaded.coefficients.equals(model.coefficients)
-    assert loaded.fitted.scorer.encoder == model.fitted.scorer.encoder and loaded.fitted.scorer.threshold == 0.4
+    assert loaded.fitted.read_spec == model.fitted.read_spec and loaded.fitted.scorer.threshold == 0.4
     assert (loaded.predict_proba(data) == model.predict_proba(data)).all()
     columns = pq.read_table(tmp_path / "coefficients.parquet").column_names
     assert columns[:6] == ["class", "term", "estimate", "std_error", "z", "p_value"]
@@ -84,22 +93,31 @@ def test_the_first_format_still_opens():
     assert model.result.converged and "x^2" in model.summary(None)
 
 
-def test_a_flipped_bit_is_refused_or_changes_no_prediction(tmp_path):
-    fit(T).save(tmp_path)
-    whole, rows = (tmp_path / "coefficients.parquet").read_bytes(), pa.table({"x": [0.0, 1.0, None]})
-    expected, rng = sparklr.load(tmp_path).predict_proba(rows), np.random.default_rng(0)
-    for place in rng.choice(len(whole), 400, replace=False):
+def test_any_flipped_bit_is_refused():
+    whole, rng = encode(fit({"g": list("abababab"), **T}).fitted), np.random.default_rng(0)
+    for place in [*rng.choice(len(whole), 600, replace=False), 0, -1, -5]:
         damaged = bytearray(whole)
         damaged[place] ^= 1 << rng.integers(8)
-        with suppress(InputError):
-            assert (sparklr.Model(decode(bytes(damaged), "it")).predict_proba(rows) == expected).all()
+        with pytest.raises(InputError):
+            decode(bytes(damaged), "it")
 
 
-def test_a_footer_may_be_larger_than_pyarrow_expects():
-    footer = b'{"format": 2, "levels": "%s"}' % (b"x" * 100_000_001)
-    content = io.sealed(fit(T).coefficients, footer)
-    with io.opened(content, "it") as (_, found):
-        assert io.is_model(content) and len(found) == len(footer)
+def test_levels_and_the_covariance_stay_out_of_the_footer_and_out_of_other_readers_way(spark, tmp_path):
+    rng = np.random.default_rng(0)
+    data = {"g": rng.integers(2**60, size=5000).astype(str).repeat(2), "label": rng.integers(2, size=10_000)}
+    model, covariance = fit(data, features="g", categorical="g", reg=0.1), rng.random((300, 300))
+    (file := tmp_path / io.MODEL_FILE).write_bytes(encode(replace(model.fitted, covariance=covariance)))
+    assert pq.read_metadata(file).serialized_size < 100_000
+    assert (sparklr.load(tmp_path).fitted.covariance == covariance).all()
+    terms = model.coefficients["term"].to_pylist()
+    assert spark.read.parquet(str(file)).toPandas()["term"].tolist() == terms
+    assert duckdb.read_parquet(str(file)).df()["term"].tolist() == terms
+
+
+def test_a_format_1_model_saved_again_gives_the_same_predictions(tmp_path):
+    rows = pa.table(json.loads((FIXTURE / "expected.json").read_text())["rows"])
+    sparklr.load(FIXTURE).save(tmp_path)
+    assert (sparklr.load(tmp_path).predict_proba(rows) == sparklr.load(FIXTURE).predict_proba(rows)).all()
 
 
 def test_the_second_format_still_opens():

@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparklr.data.spec import Vector
+from sparklr.data.inputs import VectorColumn
 from sparklr.export import sql
 from sparklr.export.sql_text import NAN, column
 from sparklr.model.margins import margin_rows
@@ -17,7 +17,7 @@ from sparklr.model.scorer import Scorer
 from sparklr.spark.selection import Selection, arrow_column, is_vector
 from sparklr.spark.session import is_connect
 from sparklr.spark.shipping import ship
-from sparklr.terms.base import CategoryTerms, VectorTerms
+from sparklr.terms.ops import Positions, inputs_of
 
 # SQL searches levels one by one, and spells out every product. Beyond these counts, NumPy is faster.
 _SQL_LEVELS = 1_000
@@ -90,26 +90,27 @@ def _table(selection: Selection, columns: list[str]) -> tuple[_Table, bool]:
 
 
 def _suits_sql(scorer: Scorer, kinds: Mapping[str, str], selection: Selection) -> bool:
-    spec = scorer.spec
-    categories = [terms for _, terms in scorer.encoder.placed(CategoryTerms)]
-    small = sum(terms.size for terms in categories) <= _SQL_LEVELS and _n_products(scorer) <= _SQL_PRODUCTS
-    as_trained = all(selection.kind(key) == kinds[key] for feature in spec.categories for key in feature.keys)
-    return small and as_trained and not spec.vectors and all(map(sql.lists_every_spelling, categories))
+    encoder = scorer.encoder
+    small = sum(group.size for group in encoder.unseen_columns) <= _SQL_LEVELS and _n_products(scorer) <= _SQL_PRODUCTS
+    as_trained = all(selection.kind(category.name) == kinds[category.name] for category in scorer.spec.categories)
+    return small and as_trained and not scorer.spec.vectors and all(map(sql.lists_every_spelling, encoder.look_ups))
 
 
 def _n_products(scorer: Scorer) -> int:
-    return len(scorer.coef) * sum(len(feature.columns) for feature in scorer.spec.features)
+    return len(scorer.coef) * sum(1 for term in scorer.encoder.terms for _ in inputs_of(term.groups[0]))
 
 
 def _by_sql(scorer: Scorer, kinds: Mapping[str, str], table: _Table) -> _Margins:
-    encoded = sql.encode(scorer, kinds, table.sql.__getitem__, table.prefix)
-    values, margin = [f"{value} as {table.prefix}{name}" for name, value in encoded.values.items()], encoded.margin
+    lowering = sql.Lowering(scorer, kinds, table.sql.__getitem__, table.prefix)
+    frame, margin = table.frame, lowering.margin
     # Looking for no-break spaces in a column takes as much code as one more product.
-    n_texts = sum(kinds[key] == "text" for feature in scorer.spec.categories for key in feature.keys)
+    n_texts = sum(kinds[category.name] == "text" for category in scorer.spec.categories)
     if _n_products(scorer) + n_texts > _FUSED_PRODUCTS:
-        name, value = next(iter(encoded.values.items()))
-        values[0], margin = f"{_unfused(value)} as {table.prefix}{name}", _unfused(margin)
-    return table.frame.selectExpr("*", *values), margin, encoded.unseen
+        name, value = next(iter(lowering.stages[0].items()))
+        lowering.stages[0][name], margin = _unfused(value), _unfused(margin)
+    for values in lowering.stages:
+        frame = frame.selectExpr("*", *(f"{value} as {table.prefix}{name}" for name, value in values.items()))
+    return frame, margin, {group.name: lowering.is_unseen(group.index) for group in scorer.encoder.unseen_columns}
 
 
 def _unfused(value: str) -> str:
@@ -118,11 +119,11 @@ def _unfused(value: str) -> str:
 
 
 def _suits_mllib(scorer: Scorer, table: _Table) -> bool:
-    terms, *others = scorer.encoder.terms
-    if others or scorer.offset is not None or not isinstance(terms, VectorTerms):
-        return False
-    fits = isinstance(terms.feature, Vector) and terms.width * len(scorer.coef) <= _MLLIB_COEFFICIENTS
-    return fits and is_vector(table.types[terms.feature.name]) and not is_connect(table.frame.sparkSession)
+    match scorer.encoder.groups:
+        case [(_, Positions(VectorColumn(name), width))] if scorer.offset is None:
+            small = width * len(scorer.coef) <= _MLLIB_COEFFICIENTS
+            return small and is_vector(table.types[name]) and not is_connect(table.frame.sparkSession)
+    return False
 
 
 def _by_mllib(scorer: Scorer, table: _Table) -> _Margins:
@@ -130,15 +131,15 @@ def _by_mllib(scorer: Scorer, table: _Table) -> _Margins:
 
     from sparklr.spark.scoring.mllib import jvm_model
 
-    [(start, terms)] = scorer.encoder.placed(VectorTerms)
-    slopes, binary = sql.by_position(scorer.coef, start, terms), scorer.family == "binary"
+    [(span, group)] = scorer.encoder.placed(Positions)
+    slopes, binary = group.by_position(scorer.coef[:, span]), scorer.family.one_output
     features, raw = f"{table.prefix}features", f"{table.prefix}raw"
     model = jvm_model(table.frame.sparkSession, slopes, scorer.coef[:, 0], not binary)
     model.setFeaturesCol(features).setRawPredictionCol(raw).setProbabilityCol("").setPredictionCol("")
     # MLlib fails on a null vector, but carries NaN through to the margin. As a constant, the stand-in would
     # be spelled out in the plan.
-    vector = table.sql[terms.feature.name]
-    unusable = array_to_vector(F.expr(f"array_repeat(if({vector} is null, {NAN}, 0D), {terms.width})"))
+    vector = table.sql[group.vector.name]
+    unusable = array_to_vector(F.expr(f"array_repeat(if({vector} is null, {NAN}, 0D), {group.width})"))
     frame = model.transform(table.frame.withColumn(features, F.coalesce(vector, unusable)))
     return frame.withColumn(raw, vector_to_array(F.col(raw))), f"{raw}[1]" if binary else raw, {}
 
@@ -146,7 +147,7 @@ def _by_mllib(scorer: Scorer, table: _Table) -> _Margins:
 def _by_numpy(scorer: Scorer, table: _Table) -> _Margins:
     ship(table.frame.sparkSession)
     columns, name = scorer.spec.columns, f"{table.prefix}found"
-    flags = {feature.name: f"unseen{index}" for index, feature in enumerate(scorer.spec.categories)}
+    flags = {group.name: f"unseen{index}" for index, group in enumerate(scorer.encoder.unseen_columns)}
     returned = T.StructType().add("margin", T.ArrayType(T.DoubleType()))
     for flag in flags.values():
         returned.add(flag, T.BooleanType())
@@ -155,7 +156,7 @@ def _by_numpy(scorer: Scorer, table: _Table) -> _Margins:
         return margin_rows(scorer, pa.RecordBatch.from_arrays(rows.flatten(), columns))
 
     frame = _with_arrow_column(table.frame, name, margins, _features(table), returned)
-    margin = f"{name}.margin[0]" if scorer.family == "binary" else f"{name}.margin"
+    margin = f"{name}.margin[0]" if scorer.family.one_output else f"{name}.margin"
     return frame, margin, {feature: f"{name}.{flag}" for feature, flag in flags.items()}
 
 

@@ -8,7 +8,7 @@ from sparklr.model.column_types import ColumnType, check_types, of_sql
 from sparklr.model.fitted import FittedModel
 from sparklr.settings.reading import DataSettings
 from sparklr.tables.base import Kind, Table
-from sparklr.terms.base import CategoryTerms, VectorTerms
+from sparklr.terms.ops import Positions
 from sparklr.workflows.opening import open_data
 
 
@@ -19,7 +19,7 @@ def open_for(fitted: FittedModel, data: Any, settings: DataSettings, copied: boo
     """
     kinds = fitted.read_spec.kinds
     numeric, text = ([name for name in kinds if kinds[name] == kind] for kind in (Kind.NUMBER, Kind.TEXT))
-    vectors = fitted.scorer.encoder.placed(VectorTerms)
+    vectors = fitted.scorer.encoder.placed(Positions)
     used = {name.casefold() for name in fitted.scorer.spec.columns}
     # A column of empty cells would otherwise be text.
     booleans = {name: "boolean" for name in kinds if kinds[name] == Kind.BOOLEAN}
@@ -37,16 +37,11 @@ def open_for(fitted: FittedModel, data: Any, settings: DataSettings, copied: boo
 
 
 def _text_levels(fitted: FittedModel) -> dict[str, Sequence[str]]:
-    """The label's classes and each category's levels, where they are text, by the column's folded name."""
-    found: dict[str, Sequence[str]] = {
-        terms.feature.keys[0].casefold(): terms.levels
-        for _, terms in fitted.scorer.encoder.placed(CategoryTerms)
-        if len(terms.feature.keys) == 1 and fitted.read_spec.kinds.get(terms.feature.keys[0]) == Kind.TEXT
-    }
-    found[fitted.read_spec.label.casefold()] = [
-        value for value in fitted.scorer.classes.values if isinstance(value, str)
-    ]
-    return found
+    """Return the label's classes and each category's levels, where they are text, by the column's folded name."""
+    kinds, encoder = fitted.read_spec.kinds, fitted.scorer.encoder
+    levels = {op.name.casefold(): op.levels.to_pylist() for op in encoder.look_ups if kinds.get(op.name) == Kind.TEXT}
+    classes = [value for value in fitted.scorer.classes.values if isinstance(value, str)]
+    return levels | {fitted.read_spec.label.casefold(): classes}
 
 
 def check_columns(fitted: FittedModel, selection: Table) -> None:

@@ -1,13 +1,19 @@
-"""From the settings and a table's schema to a layout: which column plays which part."""
+"""From the settings and a table's schema to the model's terms, and to the part that each other column plays."""
 
 import math
 import re
 from itertools import combinations_with_replacement
 
-from sparklr.data.spec import Category, Feature, Hashed, Number, Vector
+from sparklr.data.inputs import HashedColumns, LevelColumn, NumberColumn, VectorColumn
 from sparklr.errors import InputError, listing
 from sparklr.settings.training import FitSettings
 from sparklr.tables.base import CATEGORICAL, ROW_LABELS, Kind, Table, words_in
+from sparklr.terms.base import Term
+from sparklr.terms.category import Category
+from sparklr.terms.hashed import Hashed
+from sparklr.terms.interaction import Interaction
+from sparklr.terms.number import Number
+from sparklr.terms.vector import Vector
 from sparklr.workflows.data.guards import flag, is_named_as_id
 
 MAX_PRODUCTS = 5_000
@@ -16,7 +22,7 @@ _ROW_LABEL_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1")
 
 
 def may_be_text(settings: FitSettings, column: str) -> bool:
-    """Whether a column that does not read as numbers or dates can stay text, because it is not used as them."""
+    """Return whether a column that does not read as numbers or dates can stay text, because it is not used as them."""
 
     def among(*names: str | None) -> bool:
         return column.casefold() in (name.casefold() for name in names if name)
@@ -59,31 +65,29 @@ def with_roles(selection: Table, settings: FitSettings) -> Table:
     return selection
 
 
-def choose_features(selection: Table, settings: FitSettings, notes: list[str]) -> tuple[Feature, ...]:
+def choose_terms(selection: Table, settings: FitSettings, notes: list[str]) -> tuple[Term, ...]:
     categorical, hashed = (_spelled(selection, settings, name) for name in ("categorical", "hash"))
     columns = _columns(selection, settings, set(categorical + hashed), notes)
     for name, listed in (("categorical", categorical), ("hash", hashed)):
         if outside := [column for column in listed if column not in columns]:
             raise InputError(f"`{name}` names {listing(outside)}, which is not among the features. Add it to them.")
     categorical += [name for name in columns if CATEGORICAL in selection.marks(selection.position(name))]
-    plain = {
-        column: _feature(column, selection.kind(column), column in categorical or column in hashed)
-        for column in columns
-    }
-    features = [feature for column, feature in plain.items() if column not in hashed]
-    numbers = [column for column, feature in plain.items() if isinstance(feature, Number)]
+    by_column = {name: _term(name, selection.kind(name), name in categorical or name in hashed) for name in columns}
+    plain = {name: term for name, term in by_column.items() if name not in hashed}
+    numbers = {name: term for name, term in plain.items() if isinstance(term, Number)}
     if ids := [column for column in numbers if is_named_as_id(column)]:
         notes.append(
             f"Fitted {listing(ids)} as a quantity, with one slope. For an effect of each id, add "
             f"{flag('categorical', [*settings.categorical, *ids])} or {flag('hash', [*settings.hash, *ids])}."
         )
-    derived = _products(features, settings.degree) + [_interaction(pair, features) for pair in settings.interactions]
-    buckets = [Hashed(tuple(sorted(hashed)), settings.hash_bits)] if hashed else []
-    return tuple(dict.fromkeys([*features, *derived, *buckets]))
+    derived = _products(list(numbers.values()), settings.degree)
+    derived += [_interaction(pair, plain) for pair in settings.interactions]
+    buckets = [Hashed(HashedColumns(tuple(sorted(hashed)), settings.hash_bits))] if hashed else []
+    return tuple(dict.fromkeys([*plain.values(), *derived, *buckets]))
 
 
 def _spelled(selection: Table, settings: FitSettings, setting: str) -> list[str]:
-    """The columns that a setting lists, as the table spells them."""
+    """Return the columns that a setting lists, as the table spells them."""
     names = getattr(settings, setting) or ()
     return list(dict.fromkeys(selection.spelling(name, f"`{setting}` column") for name in names))
 
@@ -116,29 +120,28 @@ def _row_labels(selection: Table) -> list[str]:
     """Return the columns that hold pandas' unnamed index or R's row names."""
     names = selection.names
     marked = {name for position, name in enumerate(names) if ROW_LABELS in selection.marks(position)}
-    found = [name for name in names if name in marked or _ROW_LABEL_NAME.fullmatch(name)]
+    labels = [name for name in names if name in marked or _ROW_LABEL_NAME.fullmatch(name)]
     # Spark's own CSV reader gives this name to a blank header, but also to the first column of a file with none.
     numbered = [name for name in names if re.fullmatch(r"_c\d+", name)]
-    return list(dict.fromkeys(found + numbered)) if numbered == names[:1] == ["_c0"] and len(names) > 2 else found
+    return list(dict.fromkeys(labels + numbered)) if numbered == names[:1] == ["_c0"] and len(names) > 2 else labels
 
 
-def _feature(column: str, kind: Kind, as_levels: bool) -> Feature:
+def _term(column: str, kind: Kind, as_levels: bool) -> Term:
     if kind in (Kind.TEXT, Kind.BOOLEAN) or (as_levels and kind in (Kind.NUMBER, Kind.TIME)):
-        return Category((column,), (kind is Kind.NUMBER,))
+        return Category(LevelColumn(column, numeric=kind is Kind.NUMBER))
     if as_levels:
         raise InputError(f"Column {column!r} is {kind}, so it has no levels to list or hash.")
     if kind is Kind.NUMBER:
-        return Number((column,))
+        return Number(NumberColumn(column))
     if kind is Kind.VECTOR:
-        return Vector(column)
+        return Vector(VectorColumn(column))
     fix = "Derive numbers from it, or list it in `categorical`" if kind is Kind.TIME else "Leave it out"
     raise InputError(f"Column {column!r} is {kind}. {fix}.")
 
 
-def _products(features: list[Feature], degree: int) -> list[Feature]:
+def _products(numbers: list[Term], degree: int) -> list[Term]:
     if degree == 1:
         return []
-    numbers = [feature.columns[0] for feature in features if isinstance(feature, Number)]
     if not numbers:
         raise InputError("The setting `degree` has no effect: it applies to numeric columns, and there are none.")
     if (count := math.comb(len(numbers) + degree, degree) - 1) > MAX_PRODUCTS:
@@ -146,30 +149,23 @@ def _products(features: list[Feature], degree: int) -> list[Feature]:
             f"Degree {degree} of {len(numbers)} numeric columns makes {count:,} terms; the limit is "
             f"{MAX_PRODUCTS:,}. Lower `degree`, or list the products that matter in `interactions`."
         )
-    return [
-        Number(factors) for power in range(2, degree + 1) for factors in combinations_with_replacement(numbers, power)
-    ]
+    powers = range(2, degree + 1)
+    return [Interaction(factors) for power in powers for factors in combinations_with_replacement(numbers, power)]
 
 
-def _interaction(pair: str, features: list[Feature]) -> Feature:
-    order = {
-        feature.name.casefold(): index for index, feature in enumerate(features) if not isinstance(feature, Vector)
-    }
+def _interaction(pair: str, plain: dict[str, Term]) -> Term:
+    choices = {name: term for name, term in plain.items() if not isinstance(term, Vector)}
+    by_name = {name.casefold(): term for name, term in choices.items()}
     # A column's name may itself hold a colon.
     cuts = [(pair[:at].casefold(), pair[at + 1 :].casefold()) for at, char in enumerate(pair) if char == ":"]
-    found = next(([order[a], order[b]] for a, b in cuts if a in order and b in order), None)
-    if found is None:
+    sides = next(([by_name[a], by_name[b]] for a, b in cuts if a in by_name and b in by_name), None)
+    if sides is None:
         raise InputError(
             f"The interaction {pair!r} should be two features joined by a colon, neither hashed nor a vector. "
-            f"The choices are {listing(features[index].name for index in order.values())}."
+            f"The choices are {listing(choices)}."
         )
-    sides = [features[index] for index in found]
-    categories = [side for side in sides if isinstance(side, Category)]
-    numbers = [side.columns[0] for side in sides if isinstance(side, Number)]
-    if not categories:
-        # In the order that `degree` would use, so that the same product is never made twice.
-        return Number(tuple(features[index].columns[0] for index in sorted(found)))
-    if found[0] == found[1]:
+    if sides[0] == sides[1] and isinstance(sides[0], Category):
         raise InputError(f"The interaction {pair!r} crosses a category with itself.")
-    keys, numeric = zip(*((side.keys[0], side.numeric[0]) for side in categories), strict=True)
-    return Category(keys, numeric, numbers[0] if numbers else None)
+    # Numbers go last, in the order that `degree` would use, so that the same product is never made twice.
+    numbers = sorted((side for side in sides if isinstance(side, Number)), key=list(choices.values()).index)
+    return Interaction((*(side for side in sides if isinstance(side, Category)), *numbers))

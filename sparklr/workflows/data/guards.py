@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow as pa
 from sparklr.data.arrays import MISSING
 from sparklr.data.levels import NUMBER, WHOLE_NUMBER
 from sparklr.data.spec import ModelSpec
-from sparklr.data.statistics import MAX_LEVELS, RowCounts, Statistics
+from sparklr.data.statistics import MAX_LEVELS, Statistics
 from sparklr.errors import InputError, listing
 from sparklr.settings.training import FitSettings
 from sparklr.tables.base import NAMED_INDEX, Table
@@ -23,15 +23,6 @@ _FIRST_COLUMN = re.compile(r"(?i)_c0|v1")  # as Spark and R name it, whatever it
 _RESET_INDEX = ("index", "level_0")
 _FEWEST_IDS = 20
 _WHOLE = ("tinyint", "smallint", "int", "bigint")
-
-
-def refuse_no_rows(row_counts: RowCounts, purpose: str) -> None:
-    reasons = [f"{count:,} {'' if 'outside' in why else 'with '}{why}" for why, count in row_counts.dropped.items()]
-    reasons += [f"{row_counts.holdout_rows:,} in the holdout (choose a smaller `holdout`)"] * bool(
-        row_counts.holdout_rows
-    )
-    fix = " Exclude the emptiest columns, or set `missing` to impute." * ("missing values" in row_counts.dropped)
-    raise InputError(f"There are 0 rows to {purpose}" + (f": it has {', '.join(reasons)}.{fix}" if reasons else "."))
 
 
 def is_named_as_id(column: str) -> bool:
@@ -47,21 +38,20 @@ def refuse_ids(selection: Table, settings: FitSettings, spec: ModelSpec, statist
     scarcely_repeated = {
         feature.name: levels.values
         for feature, levels in zip(spec.categories, statistics.categories, strict=True)
-        if len(feature.columns) == 1
-        and feature.name not in asked
+        if feature.name not in asked
         and len(levels.values) >= _FEWEST_IDS
         and len(levels.values) > np.sort(levels.weight if counted else levels.rows)[:-1].sum() / 2
     }
     _refuse_decimals_as_text(scarcely_repeated, settings)
     if settings.features is not None:
         return
-    variances = statistics.numbers.squares / statistics.numbers.weight.clip(1e-300)
-    found = set(scarcely_repeated) | {
+    variances = statistics.numbers.moments.squares / statistics.numbers.moments.weight.clip(1e-300)
+    suspects = set(scarcely_repeated) | {
         number.name
         for number, variance in zip(spec.numbers, variances, strict=True)
-        if len(number.columns) == 1 and _is_numeric_id(selection, number.name, variance, rows)
+        if _is_numeric_id(selection, number.name, variance, rows)
     }
-    if ids := [name for name in spec.feature_columns if name in found]:
+    if ids := [name for name in spec.feature_columns if name in suspects]:
         slope = " In `features` alone, a number gets one slope, which suits only a quantity."
         raise InputError(
             f"{listing(ids, 20)} {'looks like an id' if len(ids) == 1 else 'look like ids'}, which a model would "
@@ -69,7 +59,7 @@ def refuse_ids(selection: Table, settings: FitSettings, spec: ModelSpec, statist
             f"have its own effect, add {flag('categorical', [*settings.categorical, *ids])} instead, or "
             f"{flag('hash', [*settings.hash, *ids])} for more than {MAX_LEVELS:,} of them."
             + slope
-            * any(number.name in found for number in spec.numbers)
+            * any(number.name in suspects for number in spec.numbers)
         )
 
 
@@ -98,10 +88,7 @@ def _refuse_decimals_as_text(levels: Mapping[str, pa.Array], settings: FitSettin
             )
 
 
-def too_many_levels(crowded: Iterable[tuple[str, ...]], settings: FitSettings) -> InputError:
-    keys = list(crowded)
-    if not (columns := [key[0] for key in keys if len(key) == 1]):
-        return InputError(f"The interaction {':'.join(keys[0])!r} has more than {MAX_LEVELS:,} levels. Leave it out.")
+def too_many_levels(columns: Sequence[str], settings: FitSettings) -> InputError:
     return InputError(
         f"{listing(columns)} has more than {MAX_LEVELS:,} levels. Add {flag('hash', [*settings.hash, *columns])} "
         f"to hash it, or {flag('exclude', [*settings.exclude, *columns])} if it is an id."
