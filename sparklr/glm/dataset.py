@@ -38,7 +38,7 @@ class Dataset:
     weight_kind: str | None
     notes: list[str]
     samples: dict[object, list[Rows]] = field(default_factory=dict)  # drawn by one fit, and kept for the next
-    selection: Table | None = None  # the table that the rows were read from
+    table: Table | None = None  # the table that the rows were read from
 
     @property
     def encoder(self) -> Encoder:

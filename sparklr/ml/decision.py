@@ -47,5 +47,5 @@ class Decision:
         with np.errstate(divide="ignore"):
             return -np.log(self.thresholds or np.ones(n_classes))
 
-    def predict(self, raw: np.ndarray, _probability: np.ndarray | None = None) -> float:
+    def predict(self, raw: np.ndarray) -> float:
         return float((raw + self.offsets(len(raw))).argmax())

@@ -91,8 +91,7 @@ class LogisticRegressionModel(SharedParams, ProbabilisticClassificationModel, ML
         return DenseVector(self._mllib_fit.probability(self.predictRaw(value).values))
 
     def predict(self, value: Vector) -> float:
-        raw = self.predictRaw(value).values
-        return self._decision().predict(raw, self._mllib_fit.probability(raw))
+        return self._decision().predict(self.predictRaw(value).values)
 
     @property
     def hasSummary(self) -> bool:

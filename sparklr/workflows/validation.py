@@ -172,16 +172,15 @@ class Challenger:
             )
         if split is None:
             raise InputError("The champion was trained with no holdout, so it may have seen any row.")
-        if self.dataset.selection is not None:
-            check_columns(champion, self.dataset.selection)
+        check_columns(champion, self._table)
         test_set = test_set.with_champion(champion.scorer, split)
         if test_set.spec == self.dataset.spec:
             return self._compared(self.dataset.blocks, test_set, champion)
         log.info("Reading the holdout again, with the columns that only the champion needs.")
-        selection = self._selection.with_expression(split.column, f"champion's {split.by}")
+        table = self._table.with_expression(split.column, f"champion's {split.by}")
         assert test_set.spec.split is not None
         holdout_only = replace(test_set.spec, split=replace(test_set.spec.split, train=Span(0, 0)), missing="impute")
-        with selection.blocks(holdout_only) as blocks:
+        with table.blocks(holdout_only) as blocks:
             return self._compared(blocks, test_set, champion)
 
     def _compared(self, blocks: Aggregator, test_set: EvaluationSet, champion: FittedModel) -> _HoldoutScores:
@@ -197,16 +196,16 @@ class Challenger:
         return summarise(blocks.aggregate(measure, test_set, self.fitted.scorer), list(self.dataset.classes.values))
 
     def _table_stats(self, earlier: History | None) -> TableStats:
-        dataset, selection = self.dataset, self.dataset.selection
+        dataset = self.dataset
         plan = ScanPlan.of(dataset.spec, dataset.statistics, dataset.classes, self._sampling_weights)
         if earlier is not None:
             plan = plan.oversampling_after(earlier.periods, self._expanded_result(self.fitted).rows)
-        schema = selection.schema() if selection else {}
         weights = dataset.encoding.class_weight
         named = {} if weights is None else dict(zip(dataset.classes.texts, weights.tolist(), strict=True))
         named = {text: weight for text, weight in named.items() if weight != 1}
         class_weight = "balanced" if self.settings.class_weight == "balanced" else named
-        return TableStats(self.fitted, plan, dataset.blocks.aggregate(scan, plan), schema, class_weight, earlier)
+        scanned = dataset.blocks.aggregate(scan, plan)
+        return TableStats(self.fitted, plan, scanned, self._table.schema(), class_weight, earlier)
 
     @property
     def _sampling_weights(self) -> bool:
@@ -228,9 +227,9 @@ class Challenger:
         return replace(metrics, rows=sum(one.rows for one in per_class), per_class=per_class)
 
     @property
-    def _selection(self) -> Table:
-        assert self.dataset.selection is not None
-        return self.dataset.selection
+    def _table(self) -> Table:
+        assert self.dataset.table is not None
+        return self.dataset.table
 
     @property
     def _class_weight(self) -> np.ndarray:

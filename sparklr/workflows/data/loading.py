@@ -53,7 +53,7 @@ def load(data: Any, settings: FitSettings, segment: str | None = None) -> Iterat
         blocks.gather_if_small(statistics.size)
         label_type = selection.sql_type(settings.label)
         dataset = prepare(blocks, spec, statistics, terms, settings.as_a(Response), label_type, read_spec)
-        dataset.notes, dataset.selection = notes + dataset.notes, selection
+        dataset.notes, dataset.table = notes + dataset.notes, selection
         _announce(dataset)
         yield dataset
 
