@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from sparklr.export.sql_text import quoted
 from sparklr.ml.coefficients import MLlibFit
 from sparklr.ml.decision import Decision
-from sparklr.spark.scoring.mllib import jvm_model
+from sparklr.spark.compat import jvm_model
 
 _STEPS = [f"_sparklr_{name}" for name in ("indices", "values", "raw", "odds", "probability")]
 
@@ -32,7 +32,9 @@ class Scoring:
 
 
 def mllib_scorer(spark: SparkSession, fit: MLlibFit, scoring: Scoring) -> Any:
-    model = jvm_model(spark, fit.matrix, fit.intercepts, fit.multinomial)
+    """Return MLlib's own model, set up for this scoring, or None if this Spark cannot build one."""
+    if (model := jvm_model(spark, fit.matrix, fit.intercepts, fit.multinomial)) is None:
+        return None
     model.setFeaturesCol(scoring.features).setRawPredictionCol(scoring.raw)
     model.setProbabilityCol(scoring.probability).setPredictionCol(scoring.prediction)
     if scoring.decision.threshold is not None:

@@ -186,3 +186,26 @@ def collect_small(rdd: Any) -> Iterable[Any]:
 def _start_collecting(rdd: Any) -> tuple[Any, Any]:
     in_jvm, deserializer = rdd._jrdd, rdd._jrdd_deserializer
     return in_jvm.collectAsync(), deserializer
+
+
+@_private
+def jvm_model(spark: Any, coefficients: Any, intercepts: Any, multinomial: bool) -> Any:
+    """Build MLlib's own model, which scores Vectors without leaving the JVM, from NumPy arrays.
+
+    ``coefficients`` has a row per class if ``multinomial``, and otherwise one row.
+    """
+    from pyspark.ml.classification import LogisticRegressionModel
+
+    context, (n_rows, width) = spark.sparkContext, coefficients.shape
+    ml = context._jvm.org.apache.spark.ml
+
+    def doubles(values: Any) -> Any:
+        # They go as one run of bytes, since Py4J would make a call for each item of a list.
+        array = context._gateway.new_array(context._jvm.double, int(values.size))
+        context._jvm.java.nio.ByteBuffer.wrap(values.astype(">f8").tobytes()).asDoubleBuffer().get(array)
+        return array
+
+    matrix, vector = ml.linalg.DenseMatrix(n_rows, width, doubles(coefficients), True), ml.linalg.DenseVector
+    uid, n_classes = f"LogisticRegression_{uuid.uuid4().hex[:12]}", n_rows if multinomial else 2
+    build = ml.classification.LogisticRegressionModel
+    return LogisticRegressionModel(build(uid, matrix, vector(doubles(intercepts)), n_classes, bool(multinomial)))

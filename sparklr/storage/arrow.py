@@ -42,10 +42,10 @@ class ArrowBackend:
 
     @_arrow_errors()
     def kind(self, path: str) -> Kind:
-        found = self._fs.get_file_info(self._path(path)).type
-        if found == fs.FileType.NotFound:
+        type_ = self._fs.get_file_info(self._path(path)).type
+        if type_ == fs.FileType.NotFound:
             return None
-        return "folder" if found == fs.FileType.Directory else "file"
+        return "folder" if type_ == fs.FileType.Directory else "file"
 
     @_arrow_errors()
     def names(self, path: str) -> list[str]:
@@ -96,6 +96,6 @@ class ArrowBackend:
             stream.write(data)
 
     def _path(self, path: str) -> str:
-        """PyArrow's paths start with the bucket on object stores, and with a slash elsewhere."""
+        """Return PyArrow's path, which starts with the bucket on object stores, and with a slash elsewhere."""
         joined = self._root.rstrip("/") + path
         return joined if self._root.startswith("/") else joined.strip("/")

@@ -25,12 +25,12 @@ class Backend(Protocol):
     def kind(self, path: str) -> Kind: ...
 
     def names(self, path: str) -> list[str]:
-        """The children of a folder in any order; none if `path` is missing or a file."""
+        """List the children of a folder in any order, or none if `path` is missing or a file."""
 
     def read(self, path: str, limit: int | None) -> bytes: ...
 
     def write(self, path: str, data: Data, replace: bool, durable: bool) -> None:
-        """Raises `FileExistsError` only for `path` itself, and only without `replace`."""
+        """Write a whole file at once. Raise `FileExistsError` only for `path` itself, and only without `replace`."""
 
     def delete(self, path: str) -> None: ...
 

@@ -19,12 +19,12 @@ _CHUNK = 16 << 20
 _REREADS = 20
 
 
-class _Replaced(OSError):
+class _FileChanged(OSError):
     """S3A fails a read when the file is replaced after it was opened."""
 
 
 def backend_for(address: Address) -> "HadoopBackend | None":
-    """Spark's file system for `address`, or None without a living JVM that has one.
+    """Return Spark's file system for `address`, or None without a living JVM that has one.
 
     Nothing is kept between calls, as the session's settings may change. Hadoop keeps the connections.
     """
@@ -51,8 +51,8 @@ def _java_errors() -> Iterator[None]:
             raise
         name = java.getClass().getSimpleName()
         message = (java.getMessage() or "").partition("\n")[0]
-        kind = {"FileNotFoundException": FileNotFoundError, "RemoteFileChangedException": _Replaced}.get(name, OSError)
-        raise kind(f"{message} ({name})") from None
+        kinds = {"FileNotFoundException": FileNotFoundError, "RemoteFileChangedException": _FileChanged}
+        raise kinds.get(name, OSError)(f"{message} ({name})") from None
 
 
 class HadoopBackend:
@@ -67,7 +67,7 @@ class HadoopBackend:
 
     @_java_errors()
     def authority(self) -> str:
-        """The host that an address without one stands for, as in hdfs:///models."""
+        """Return the host that an address without one stands for, as in hdfs:///models."""
         return self._fs.getUri().getAuthority() or ""
 
     @_java_errors()
@@ -93,7 +93,7 @@ class HadoopBackend:
 
     def read(self, path: str, limit: int | None) -> bytes:
         for _ in range(_REREADS):
-            with suppress(_Replaced):
+            with suppress(_FileChanged):
                 return self._read(path, limit)
         return self._read(path, limit)
 
@@ -142,14 +142,14 @@ class HadoopBackend:
         return self._path_class(self._address.scheme, self._address.authority or self.authority() or None, path)
 
     def _array_of(self, class_name: str, items: Any) -> Any:
-        """Py4J matches an array only to a parameter of its very class, and S3A lists an array of a subclass."""
+        """Copy items to a Java array of exactly this class. S3A lists a subclass, which Py4J matches to no method."""
         java = self._jvm.java.lang
         array = java.reflect.Array.newInstance(self._conf.getClassByName(class_name), len(items))
         java.System.arraycopy(items, 0, array, 0, len(items))
         return array
 
     def _behind_mounts(self, path: str) -> Any:
-        """The path on the file system that really holds it, which decides how to write safely."""
+        """Return the path on the file system that really holds it, which decides how to write safely."""
         if not self._fs.getClass().getName().startswith("org.apache.hadoop.fs.viewfs."):
             return self._path(path)
         folder, _, name = path.rpartition("/")
@@ -196,7 +196,7 @@ class HadoopBackend:
             raise
 
     def _rename(self, source: Any, target: Any, replace: bool) -> None:
-        """On HDFS, FileContext renames in one step whether it overwrites or refuses to."""
+        """Rename through FileContext, which on HDFS takes one step whether it overwrites or refuses to."""
         if not self._conf.get(f"fs.AbstractFileSystem.{target.toUri().getScheme()}.impl"):
             self._rename_without_context(source, target, replace)
             return

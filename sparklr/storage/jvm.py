@@ -1,6 +1,7 @@
 """Finding Spark's JVM and its Hadoop settings, so that storage is reached as `spark.read` would reach it.
 
 This module imports PySpark only when it has to start a JVM or join one, so local files never wait for it.
+Where one of PySpark's private attributes is missing, it finds no JVM, and storage uses boto3 or PyArrow.
 """
 
 import os
@@ -33,11 +34,12 @@ def use_session(spark: Any) -> None:
 
 
 def hadoop_for(scheme: str) -> Hadoop | None:
-    """The session's settings as they are now, or else those that a session would start with."""
-    if found := _from_session():
-        return found
+    """Return the session's settings as they are now, or else those that a session would start with."""
+    if hadoop := _from_session():
+        return hadoop
     if _submitted():
-        return _configured(_spark_submits_jvm())
+        with suppress(AttributeError):
+            return _configured(_spark_submits_jvm())
     if scheme in _JAVA_ONLY and connect_session() is None and "SPARK_REMOTE" not in os.environ:
         return _own_jvm()
     return None
@@ -50,7 +52,7 @@ def in_cluster_mode() -> bool:
         return False
     from py4j.protocol import Py4JError
 
-    with suppress(Py4JError, OSError):
+    with suppress(Py4JError, OSError, AttributeError):
         conf = _spark_submits_jvm().SparkConf() if context is None else context._jsc.sc().conf()
         # Kubernetes submits the job again inside the driver's pod, and does so in client mode.
         in_pod = conf.get("spark.kubernetes.submitInDriver", "false") == "true"
@@ -59,14 +61,14 @@ def in_cluster_mode() -> bool:
 
 
 def connect_session() -> Any:
-    """This thread's Spark Connect session, or else the process's, if there is one."""
+    """Return this thread's Spark Connect session, or else the process's, if there is one."""
     sessions = _loaded("pyspark.sql.connect.session", "SparkSession")
-    found = sessions and (sessions.getActiveSession() or sessions._default_session)
-    return None if found is None or found.is_stopped else found
+    spark = sessions and (sessions.getActiveSession() or getattr(sessions, "_default_session", None))
+    return None if spark is None or spark.is_stopped else spark
 
 
 def _from_session() -> Hadoop | None:
-    """After the session has stopped, its last settings stay in use for as long as its JVM lives."""
+    """Return the session's settings. After it has stopped, its last ones serve for as long as its JVM lives."""
     global _last
     context = _loaded("pyspark", "SparkContext", "_active_spark_context")
     if context is None and _last is None:
@@ -78,7 +80,7 @@ def _from_session() -> Hadoop | None:
             _last = Hadoop(context._jvm, _hadoop_conf(context))
         elif _last is not None:
             _last.conf.size()
-    except (Py4JError, OSError):
+    except (Py4JError, OSError, AttributeError):
         _last = None
     return _last
 
@@ -98,11 +100,11 @@ def _active_session() -> Any:
 
 
 def _loaded(module: str, *names: str) -> Any:
-    """An attribute of a module, or None if nobody has imported that module."""
-    found = sys.modules.get(module)
+    """Return an attribute of a module, or None if nobody has imported that module."""
+    value = sys.modules.get(module)
     for name in names:
-        found = getattr(found, name, None)
-    return found
+        value = getattr(value, name, None)
+    return value
 
 
 def _submitted() -> bool:
@@ -118,7 +120,7 @@ def _spark_submits_jvm() -> Any:
 
 @cache
 def _own_jvm() -> Hadoop | None:
-    """PySpark is not told of this JVM, so a session that starts later still gets its own memory and jars."""
+    """Start a JVM. PySpark is not told of it, so a session that starts later still gets its own memory and jars."""
     try:
         from pyspark import SparkConf
         from pyspark.java_gateway import launch_gateway

@@ -22,7 +22,7 @@ __all__ = ["Location", "StorageError", "locate", "redact"]
 
 
 def locate(uri: str | os.PathLike[str] | Location) -> Location:
-    """The location of a path on the driver's disk, or of a URI. Nothing is opened yet."""
+    """Return the location of a path on the driver's disk, or of a URI. Nothing is opened yet."""
     return uri if isinstance(uri, Location) else Location(*parse(os.fspath(uri)))
 
 
@@ -56,11 +56,11 @@ class Location:
 
     @property
     def uri(self) -> str:
-        """What to give Spark: always with a scheme, and never with credentials, which Spark would log."""
+        """The URI for Spark. It always has a scheme, and never credentials, which Spark would log."""
         return f"{self.address.scheme}://{self.address.authority}{self.path}"
 
     def qualified(self) -> Location:
-        """This location as Spark names it: hdfs:///x gains the host of the default file system."""
+        """Return this location as Spark names it: hdfs:///x gains the host of the default file system."""
         if self.is_local or self.address.authority:
             return self
         with self._attempt("reach") as backend:
@@ -74,12 +74,12 @@ class Location:
         return self._kind() == "folder"
 
     def list(self) -> builtins.list[str]:
-        """The sorted names in this folder; none when it is missing."""
+        """Return the sorted names in this folder, or none when it is missing."""
         with self._attempt("list") as backend:
             return sorted(name for name in backend.names(self.path) if not name.startswith(TEMPORARY_PREFIX))
 
     def read_bytes(self, limit: int | None = None) -> bytes:
-        """The file's contents, or its first `limit` bytes. Raises `FileNotFoundError` when it is missing."""
+        """Return the file's contents, or its first `limit` bytes. Raises `FileNotFoundError` when it is missing."""
         with self._attempt("read", FileNotFoundError) as backend:
             return backend.read(self.path, limit)
 
@@ -90,7 +90,7 @@ class Location:
         Without `durable`, a power cut may lose or truncate the file; a killed process may not.
         """
         if durable:
-            self._check_lasting()
+            self._check_outlives_job()
         with self._attempt("write", None if replace else FileExistsError) as backend:
             backend.write(self.path, data, replace, durable)
 
@@ -105,7 +105,7 @@ class Location:
 
     def check_writable(self) -> None:
         """Fail now, rather than after training, if files cannot be written in this folder, or would not last."""
-        self._check_lasting()
+        self._check_outlives_job()
         with self._attempt("write to") as backend:
             folder, kind, new_folders = self, backend.kind(self.path), []
             # A role that is confined to one prefix may not look at what lies above it.
@@ -124,7 +124,7 @@ class Location:
                 for folder in new_folders:
                     backend.remove_if_empty(folder.path)
 
-    def _check_lasting(self) -> None:
+    def _check_outlives_job(self) -> None:
         if self.address.implied and in_cluster_mode():
             raise InputError(
                 f"{self} is on the driver's own disk, which in cluster mode is lost when the job ends. Give a path "

@@ -22,7 +22,7 @@ _WRITE_ID = "sparklr-write"
 _CONFLICT_PAUSES = (0.05, 0.2, 0.5, 1.0, 2.0)
 
 
-class _Refusal(OSError):
+class _S3Error(OSError):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(f"{message} ({code})")
         self.code = code
@@ -39,7 +39,7 @@ def connect(address: Address) -> "S3Backend":
 
 
 def connection(address: Address) -> tuple[str, str | None, dict[str, str]]:
-    """The bucket's endpoint and region, and the URI's login, for PyArrow, which follows no redirect to a region."""
+    """Return the bucket's endpoint and region, and the URI's login. PyArrow follows no redirect to a region."""
     settings, backend = _client_settings(address), connect(address)
     names = {"aws_access_key_id": "access_key", "aws_secret_access_key": "secret_key"}
     keys = {name: settings[setting] for setting, name in names.items() if setting in settings}
@@ -75,7 +75,7 @@ def _boto_errors() -> Iterator[None]:
         code, message = (error.response.get("Error", {}).get(part, "") for part in ("Code", "Message"))
         if code in ("NoSuchKey", "404"):
             raise FileNotFoundError(message) from None
-        raise _Refusal(code, message) from None
+        raise _S3Error(code, message) from None
     except (BotoCoreError, ValueError) as error:
         raise OSError(" ".join(str(error).split())) from None
 
@@ -88,7 +88,7 @@ class S3Backend:
 
     @cached_property
     def region(self) -> str | None:
-        """S3 names a bucket's region even when it refuses the request."""
+        """The bucket's region, which S3 names even when it refuses the request."""
         from botocore.exceptions import ClientError
 
         with _boto_errors():
@@ -103,8 +103,8 @@ class S3Backend:
         if path != "/" and self._head(path) is not None:
             return "file"
         # Unlike a HEAD, a listing tells a missing bucket from a missing key.
-        found = self._client.list_objects_v2(Bucket=self._bucket, Prefix=_prefix(path), MaxKeys=1)
-        return "folder" if found.get("Contents") or path == "/" else None
+        page = self._client.list_objects_v2(Bucket=self._bucket, Prefix=_prefix(path), MaxKeys=1)
+        return "folder" if page.get("Contents") or path == "/" else None
 
     @_boto_errors()
     def names(self, path: str) -> list[str]:
@@ -121,8 +121,8 @@ class S3Backend:
         try:
             with _boto_errors():
                 return self._client.get_object(**self._object(path), **part)["Body"].read()[:limit]
-        except _Refusal as refusal:
-            if refusal.code != "InvalidRange":
+        except _S3Error as error:
+            if error.code != "InvalidRange":
                 raise
             return b""
 
@@ -132,8 +132,8 @@ class S3Backend:
         try:
             with sole_creator(self, path) if self._claims and not replace else nullcontext():
                 self._put(**self._object(path), Body=bytes(data), Metadata={_WRITE_ID: write_id}, **condition)
-        except _Refusal as refusal:
-            if refusal.code != "PreconditionFailed":
+        except _S3Error as error:
+            if error.code != "PreconditionFailed":
                 raise
             # boto3 repeats a request whose reply was lost, so the file in the way may be this very one.
             if (self._head(path) or {}).get("Metadata", {}).get(_WRITE_ID) != write_id:
@@ -153,8 +153,8 @@ class S3Backend:
                 with _boto_errors():
                     self._client.put_object(**request)
                 return
-            except _Refusal as refusal:
-                if refusal.code != "ConditionalRequestConflict" or pause is None:
+            except _S3Error as error:
+                if error.code != "ConditionalRequestConflict" or pause is None:
                     raise
                 time.sleep(pause)
 

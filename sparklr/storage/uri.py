@@ -40,7 +40,7 @@ LOCAL = Address("file")
 
 
 def redact(text: str) -> str:
-    """`text` without the logins and secret query values of the URIs in it."""
+    """Return `text` without the logins and secret query values of the URIs in it."""
     text = _LOGIN_IN_TEXT.sub("", text)
     return re.sub(r"://\S+", lambda uri: _SECRET_OPTION.sub(r"\1***", uri[0]), text)
 

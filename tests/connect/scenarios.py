@@ -17,6 +17,7 @@ from pyspark.sql import functions as F
 import sparklr
 from sparklr.cli.main import run as run_command
 from sparklr.ml import LogisticRegression, LogisticRegressionModel
+from sparklr.spark.formats.table import ReadOptions, open_table
 from tests.ml.frames import frame, outputs, stacked
 
 
@@ -139,3 +140,7 @@ def with_settings_refused(spark, source, folder):
         return model.coefficients["estimate"].to_numpy(), model.evaluate(source).auc, code, set(asked)
     finally:
         stub.Config = answer
+
+
+def rows_of(spark, path):
+    return [tuple(row) for row in open_table(spark, path, ReadOptions()).frame.collect()]

@@ -123,3 +123,8 @@ def test_a_server_that_refuses_to_read_or_set_settings(client, tmp_path, extensi
     assert (code, asked) == (0, {"get"})
     scored = pd.read_parquet(tmp_path / "scored").sort_values("id")
     assert np.stack(scored["probability"]) == pytest.approx(probability, abs=1e-6)
+
+
+def test_a_csv_with_line_breaks_in_its_cells(client, tmp_path):
+    (path := tmp_path / "a.csv").write_text('n,note\n1,"a\nb"\n2,c\n')
+    assert client(scenarios.rows_of, str(path)) == [(1, "a\nb"), (2, "c")]

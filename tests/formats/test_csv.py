@@ -45,6 +45,9 @@ def rows(table):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("3,,", "3,n.a.,"),
         "Survey\n" + CLEAN.replace(",", "\xa0,"),
+        "\xa0\n" + CLEAN,
+        ",,\n" + CLEAN.replace(",", ";"),
+        "Survey\n" + CLEAN.replace("Oslo", ' "Oslo"'),
     ],
 )
 def test_variants_read_as_the_clean_file(read, content):

@@ -29,6 +29,7 @@ def test_the_private_calls_work_on_this_spark(spark):
     future, _ = compat._start_collecting(spark.sparkContext.parallelize([1], 1))
     assert future.get().size() == 1
     assert compat.active_context() is spark.sparkContext
+    assert compat.jvm_model(spark, np.ones((1, 3)), np.zeros(1), False).numFeatures == 3
     assert compat.has_log_settings() is False
     assert compat.write_to_jvm_stderr(b"")
     assert compat.worker_socket() is None

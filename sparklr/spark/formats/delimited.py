@@ -16,10 +16,9 @@ from pyspark.sql import DataFrame
 from sparklr.errors import InputError, listing
 from sparklr.export.sql_text import quoted, string
 from sparklr.spark.formats.cells import Kind
-from sparklr.spark.formats.dialect import Dialect, find_dialect
-from sparklr.spark.formats.opened import Table
+from sparklr.spark.formats.dialect import Dialect, find_dialect, has_content
+from sparklr.spark.formats.opened import Table, TextRows
 from sparklr.spark.formats.options import Expected, ReadOptions
-from sparklr.spark.formats.plain import PlainCsv
 from sparklr.spark.formats.source import Source
 from sparklr.spark.formats.splitting import CsvSplitter, TextStatistics
 from sparklr.spark.formats.types import Conventions, TypeInference, all_nulls
@@ -56,7 +55,7 @@ def read_csv(source: Source, options: ReadOptions, expected: Expected) -> Table:
     }
     logger.info("%s is CSV: %s.", source.name, _describe(dialect, remembered))
 
-    text = replace(text, readings={column.name: column.conversion for column in columns})
+    text = replace(text, conversions={column.name: column.conversion for column in columns})
     # pandas and R leave the header blank above their row labels, and nowhere before them.
     n_labels = next((n for n, name in enumerate(names) if name != f"_c{n}"), 0) if dialect.header else 0
     fields = [column.field({ROW_LABELS: True} if column.name in names[:n_labels] else None) for column in columns]
@@ -104,21 +103,23 @@ def _check_headers(source: Source, dialect: Dialect) -> int:
     return sum(map(len, tops))
 
 
-def _read_records(source: Source, dialect: Dialect, head: str, nulls: Sequence[str]) -> tuple[PlainCsv, TextStatistics]:
+def _read_records(source: Source, dialect: Dialect, head: str, nulls: Sequence[str]) -> tuple[TextRows, TextStatistics]:
     """Return the records of all files, checked, and the counts of their cells."""
     n_preamble = _check_headers(source, dialect)
     lines = source.spark.read.schema("_sparklr_line string").text(source.pattern)
     splitter = CsvSplitter(dialect.width, source.name, dialect.delimiter, dialect.escape)
-    preamble = tuple(islice(splitter.records(head.split("\n")), len(dialect.preamble)))
+    records = list(splitter.records(head.split("\n")))
+    ends = [0, *(end for end, record in enumerate(records, 1) if has_content(record))]
+    preamble = tuple(records[: ends[len(dialect.preamble)]])
     # Usually each line is a record and the header is known by its text, so Spark may cut a file between any lines.
     if not dialect.multiline:
-        text = PlainCsv(lines, replace(splitter, preamble=preamble))
+        text = TextRows(lines, replace(splitter, preamble=preamble))
         statistics = text.statistics(nulls)
         if statistics.error is None and statistics.n_preamble == n_preamble:
             return text, statistics
     # A header such as 0,1 may also be a row of data. One with words is a repeat, from joining files.
     repeats = tuple(record for record in preamble if any(map(str.isalpha, record)))
-    text = PlainCsv(_records_in_order(lines, splitter, len(preamble)), replace(splitter, preamble=repeats))
+    text = TextRows(_records_in_order(lines, splitter, len(preamble)), replace(splitter, preamble=repeats))
     statistics = text.statistics(nulls)
     if statistics.error:
         raise statistics.error

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sparklr.errors import InputError, listing
+from sparklr.spark.formats.cells import BLANKS
 from sparklr.spark.formats.options import Expected, ReadOptions
 from sparklr.spark.formats.splitting import ragged
 from sparklr.spark.sql import NUMBER
@@ -76,6 +77,11 @@ def find_dialect(name: str, head: str, options: ReadOptions, nulls: Sequence[str
     return replace(dialect, titles=tuple(titles), header=first if has_header else None, multiline=multiline)
 
 
+def has_content(line: str) -> bool:
+    """Return whether a line holds more than blanks and the usual separators. Others are skipped above the header."""
+    return bool(line.strip(BLANKS + ",;|"))
+
+
 def _delimiter(options: ReadOptions) -> str | None:
     if options.delimiter is None:
         return None
@@ -87,7 +93,7 @@ def _delimiter(options: ReadOptions) -> str | None:
 
 def _whole_rows(head: str) -> str:
     """Return the head without blank lines, and without a quoted cell that it cuts in two."""
-    lines = [line + "\n" for line in head.split("\n") if line.strip(" \t,;|")]
+    lines = [line + "\n" for line in head.split("\n") if has_content(line)]
     quotes = itertools.accumulate(line.count('"') for line in lines)
     end = max((n for n, count in enumerate(quotes, 1) if count % 2 == 0 and n > 20), default=len(lines))
     return "".join(lines[:end])

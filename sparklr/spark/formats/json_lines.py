@@ -9,9 +9,8 @@ from pyspark.sql import functions as F
 from sparklr.errors import InputError
 from sparklr.export.sql_text import quoted
 from sparklr.spark.formats.cells import Kind
-from sparklr.spark.formats.opened import Table
+from sparklr.spark.formats.opened import Table, TextRows
 from sparklr.spark.formats.options import Expected, ReadOptions
-from sparklr.spark.formats.plain import PlainCsv
 from sparklr.spark.formats.source import Source
 from sparklr.spark.formats.splitting import Splitter
 from sparklr.spark.formats.types import Conventions, TypeInference, all_nulls
@@ -59,7 +58,7 @@ def read_json(source: Source, expected: Expected, options: ReadOptions) -> Table
         return Table(as_read, "json")
 
     rows = f"struct({', '.join(values[name] for name in texts)}) as cells"
-    text = PlainCsv(frame.selectExpr(rows), Splitter(len(texts)))
+    text = TextRows(frame.selectExpr(rows), Splitter(len(texts)))
     counts = text.statistics(all_nulls(None)).columns
     typing = TypeInference(source.name, Conventions(counts, options, expected.remembered, None), expected)
     columns = [typing.column(position, name) for position, name in enumerate(texts)]
@@ -77,7 +76,7 @@ def read_json(source: Source, expected: Expected, options: ReadOptions) -> Table
         return Table(as_read, "json", remembered)
     others = [name for name in names if name not in changed]
     lines = frame.selectExpr(rows, *(values[name] for name in others)).toDF("cells", *others)
-    text = PlainCsv(lines, text.splitter, {name: column.conversion for name, column in changed.items()})
+    text = TextRows(lines, text.splitter, {name: column.conversion for name, column in changed.items()})
     frame = text.frame([column.field() for column in changed.values()])
     return Table(frame.selectExpr(*map(quoted, names)), "json", remembered)
 

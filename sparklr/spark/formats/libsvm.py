@@ -22,11 +22,11 @@ _PLAIN = r"[-+.\deE]++(?: [-+.\deE: ]*+)?+"
 def read_libsvm(source: Source, expected: Expected) -> Table:
     source.head_text(source.first_file)  # refuses other encodings by name
     lines = _lines(source)
-    found = _survey(source.name, lines)
-    base = expected.remembered.get("index_base", 0 if found.lowest == 0 else 1)
-    if found.lowest == 0 and base == 1:
+    summary = _summarise(source.name, lines)
+    base = expected.remembered.get("index_base", 0 if summary.lowest == 0 else 1)
+    if summary.lowest == 0 and base == 1:
         raise InputError(f"{source.name} has index 0, but the training file's indices began at 1. Number both alike.")
-    needed = 0 if found.highest is None else found.highest - base + 1
+    needed = 0 if summary.highest is None else summary.highest - base + 1
     width = expected.remembered.get("width", needed)
     if width == 0:
         raise InputError(f"{source.name} has labels but no index:value pairs. Check --format.")
@@ -39,7 +39,7 @@ def read_libsvm(source: Source, expected: Expected) -> Table:
             width + base - 1,
         )
     logger.info("%s is LIBSVM: %s features, with indices from %s.", source.name, f"{width:,}", base)
-    if found.plain and base == 1 and needed <= width:
+    if summary.plain and base == 1 and needed <= width:
         frame = source.spark.read.format("libsvm").load(source.pattern, numFeatures=width)
     else:
         frame = _vectors(lines, base, width)
@@ -61,10 +61,10 @@ def _call(function: str, pattern: str, text: str, last: str) -> str:
     return f"{function}({text}, {string(pattern)}, {last})"
 
 
-def _survey(name: str, lines: DataFrame) -> Row:
+def _summarise(name: str, lines: DataFrame) -> Row:
     valid = matches("line", _LINE)
     distinct = "size(array_distinct(indices)) = size(indices)"
-    found = lines.selectExpr(
+    summary = lines.selectExpr(
         "count(*) as n_rows",
         f"bool_and({valid}) as valid",
         f"bool_and({distinct}) as is_distinct",
@@ -72,16 +72,16 @@ def _survey(name: str, lines: DataFrame) -> Row:
         "min(array_min(indices)) as lowest",
         "max(array_max(indices)) as highest",
     ).collect()[0]
-    if not found.n_rows:
+    if not summary.n_rows:
         raise InputError(f"{name} is empty: it has no rows.")
     for passed, test, fault in [
-        (found.valid, valid, "is not one numeric label followed by index:value pairs"),
-        (found.is_distinct, distinct, "gives an index twice"),
+        (summary.valid, valid, "is not one numeric label followed by index:value pairs"),
+        (summary.is_distinct, distinct, "gives an index twice"),
     ]:
         if not passed:
             line = lines.where(f"not ({test})").take(1)[0].value
             raise InputError(f"The LIBSVM line {line[:200]!r} of {name} {fault}. Mend or remove it.")
-    return found
+    return summary
 
 
 def _vectors(lines: DataFrame, base: int, width: int) -> DataFrame:

@@ -20,7 +20,7 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Expected:
-    """What the model, or the run that trains it, needs of the columns."""
+    """The types and levels that a model, or the run that trains it, expects the columns to have."""
 
     remembered: Mapping[str, Any]
     numeric: Collection[str]

@@ -31,7 +31,7 @@ def read_orc(source: Source) -> DataFrame:
 
 
 def _holding(first: T.DataType, second: T.DataType) -> T.DataType:
-    """The wider of two numbers' types. Other plain values that clash are read as text."""
+    """Return the wider of two numbers' types. Other plain values that clash are read as text."""
     agreed = wider(first, second) == wider(second, first)
     plain = isinstance(first, T.AtomicType) and isinstance(second, T.AtomicType)
     return wider(first, second) if agreed or not plain else T.StringType()

@@ -60,7 +60,7 @@ class Source:
         return self.location is not None or _is_visible(self.first_file)
 
     def head(self, file: Location) -> bytes:
-        """The first whole lines of a file, decompressed."""
+        """Return the first whole lines of a file, decompressed."""
         if not self.on_driver:
             rows = _lines(self.spark, escape(file)).selectExpr("cast(value as binary)").take(HEAD_LINES)
             return b"".join(bytes(row[0]) + b"\n" for row in rows)
@@ -111,7 +111,7 @@ def find_on_driver(spark: SparkSession, data: str) -> Source | None:
 
 
 def find_through_spark(spark: SparkSession, data: str) -> Source:
-    """A glob, or a path that only the cluster sees: on its default file system, or on a Connect server."""
+    """Find a glob, or a path that only the cluster sees: on its default file system, or on a Connect server."""
     location = locate(data)
     patterns = [location.uri, data] if location.is_local else [location.uri]
     if beyond_spark(spark, location):
@@ -129,7 +129,7 @@ def find_through_spark(spark: SparkSession, data: str) -> Source:
 
 
 def _refuse_two_places(spark: SparkSession, data: str, pattern: str) -> None:
-    """A plain path means the driver's disk here, but Spark's default file system to `spark.read`."""
+    """Refuse a plain path that exists both on the driver's disk and where `spark.read` would look for it."""
     if _SCHEME.match(data) or not locate(data).is_local or (scheme := default_scheme(spark)) == "file":
         return
     if _spark_finds(spark, pattern):
@@ -165,7 +165,7 @@ def _is_visible(location: Location) -> bool:
 
 
 def _walk(location: Location) -> Iterator[Location]:
-    """The files under a location, with those that Spark is surest to read first: partitions, then files."""
+    """Yield the files under a location, with those that Spark is surest to read first: partitions, then files."""
     if not location.is_dir():
         yield location
         return

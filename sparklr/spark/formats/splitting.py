@@ -14,6 +14,8 @@ from sparklr.backports import true_count
 from sparklr.errors import InputError
 from sparklr.spark.formats.cells import BLANKS, CellCounts, Conversion, matches
 
+_MAX_LINES = 100_000  # in one record; a longer one is cut there, and so is refused for its open quote
+
 
 def decode(name: str, data: bytes | pa.Buffer) -> str:
     try:
@@ -123,7 +125,7 @@ class CsvSplitter(Splitter):
                 yield from () if is_blank(line) else [line]
                 continue
             open_record.append(line)
-            if len(open_record) > 1 and is_closed('"' + line):
+            if len(open_record) > 1 and (is_closed('"' + line) or len(open_record) == _MAX_LINES):
                 yield "\n".join(open_record)
                 open_record = []
         if open_record:

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from sparklr.errors import InputError
+from sparklr.export.sql_text import quoted
 from sparklr.spark.failures import opening
 from sparklr.spark.formats.delimited import read_csv
 from sparklr.spark.formats.detection import format_of, named_format
@@ -18,11 +21,13 @@ from sparklr.spark.formats.libsvm import read_libsvm
 from sparklr.spark.formats.opened import Table
 from sparklr.spark.formats.options import Expected, ReadOptions
 from sparklr.spark.formats.orc import read_orc
-from sparklr.spark.formats.pandas_index import with_index_marked
 from sparklr.spark.formats.source import Source, find_on_driver, find_through_spark
+from sparklr.spark.parquet.footers import read_schemas
+from sparklr.spark.parquet.frames import Scan
 from sparklr.spark.parquet.listing import beyond_spark, escaped_uri, no_connector, read_listed
 from sparklr.spark.parquet.opening import open_parquet
 from sparklr.storage.location import Location, redact
+from sparklr.tables.base import NAMED_INDEX
 
 __all__ = ["ReadOptions", "Table", "open_table"]
 
@@ -69,7 +74,7 @@ def open_table(
 
 
 def _refuse_only_subfolders(source: Source) -> None:
-    """Spark would find no rows here, and not say why."""
+    """Refuse a folder in which Spark would find no rows, without saying why."""
     if source.location is None:
         return
     folders = source.first_file.path.removeprefix(source.location.path).strip("/").split("/")[:-1]
@@ -103,11 +108,24 @@ def _read_parquet(source: Source) -> Table:
         sample = escaped_uri(source.first_file) if source.first_file.is_local else None
         scan = open_parquet(source.spark, source.pattern, source.depth, sample)
     refuse_lake_files(source, _located(source, scan.uris))
-    return Table(with_index_marked(scan).frame, "parquet", direct=scan.direct)
+    return Table(_with_index_marked(scan), "parquet", direct=scan.direct)
+
+
+def _with_index_marked(scan: Scan) -> DataFrame:
+    """Mark the column of a named pandas index. An index of several levels holds group keys, which are features."""
+    names = []
+    with suppress(OSError, ValueError):  # the driver may not see the file, and the tasks report one that is damaged
+        for schema in read_schemas((scan.direct or [])[:1]).values():
+            names = (schema.pandas_metadata or {}).get("index_columns", [])
+    if len(names) != 1 or names[0] not in scan.frame.columns or names[0].startswith("__index_level_"):
+        return scan.frame
+    marked = F.col(quoted(names[0])).alias(names[0], metadata={NAMED_INDEX: True})
+    columns = [marked if name == names[0] else F.col(quoted(name)) for name in scan.frame.columns]
+    return scan.frame.select(*columns)
 
 
 def _located(source: Source, uris: list[str]) -> list[Location]:
-    """On the source's own file system, whose login and options no listing repeats."""
+    """Locate listed files on the source's own file system, since a listing leaves out its login and options."""
     address = source.first_file.address
     return [Location(address, unquote(urlsplit(uri).path)) for uri in uris]
 

@@ -51,7 +51,7 @@ def parse_times(cells: pa.Array, day_first: bool) -> pa.Array:
 
 
 def _assemble(parts: pa.StructArray) -> pa.Array:
-    """Arrow's own `strptime` would take 31 February for a day in March, and reads no fractions of a second."""
+    """Build times from their parts. Arrow's `strptime` would put 31 February in March, and reads no fractions."""
     text = {field.name: pc.utf8_lower(pc.struct_field(parts, field.name).fill_null("")) for field in parts.type}
     named = pc.index_in(pc.utf8_slice_codeunits(text["month"], 0, 3), pa.array(_MONTHS))
     text["month"] = pc.coalesce(pc.add(named, 1).cast(pa.string()), text["month"])
