@@ -12,6 +12,7 @@ from sparklr.errors import InputError, listing, type_name
 from sparklr.model.feed import BROKEN, Counts, faults, warn_of_faults
 from sparklr.model.fitted import FittedModel
 from sparklr.settings.applying import ScoreSettings
+from sparklr.spark.scoring.frames import scored
 from sparklr.spark.scoring.output import write_scores
 from sparklr.spark.scoring.plan import ScoringPlan
 from sparklr.spark.selection import Selection
@@ -34,7 +35,7 @@ def transform(fitted: FittedModel, frame: Any) -> DataFrame:
     check_columns(fitted, selection)
     if empty := [name for name in fitted.scorer.spec.columns if selection.field(name).dataType == NullType()]:
         log.warning("Every value of %s is null.", listing(empty))
-    rows = ScoringPlan(fitted, selection).scored()
+    rows = scored(ScoringPlan(fitted, selection))
     return rows.finished(rows.frame)
 
 

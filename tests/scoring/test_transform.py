@@ -6,6 +6,7 @@ from pyspark.sql import functions as F
 
 from sparklr import InputError
 from sparklr.api import Model
+from sparklr.spark.scoring import frames
 from tests.scoring import models
 
 
@@ -50,6 +51,14 @@ def test_vectors(family, n_numbers, vectors):
     scored = Model(fitted).transform(vectors[0])
     assert scored.columns == ["id", "list", "x", "prediction", "probability"]
     assert uses_python(scored) == bool(n_numbers)
+    models.assert_agrees(scored, fitted, vectors[1])
+
+
+def test_without_mllibs_private_constructor(vectors, monkeypatch):
+    monkeypatch.setattr(frames, "jvm_model", lambda *_: None)
+    fitted = models.random_model((models.LIST,), models.TWO, "binary")
+    scored = Model(fitted).transform(vectors[0])
+    assert uses_python(scored)
     models.assert_agrees(scored, fitted, vectors[1])
 
 

@@ -14,6 +14,8 @@ from sparklr.export import sql
 from sparklr.export.sql_text import NAN, column
 from sparklr.model.margins import margin_rows
 from sparklr.model.scorer import Scorer
+from sparklr.spark.compat import jvm_model
+from sparklr.spark.scoring.plan import ScoringPlan
 from sparklr.spark.selection import Selection, arrow_column, is_vector
 from sparklr.spark.session import is_connect
 from sparklr.spark.shipping import ship
@@ -40,7 +42,7 @@ class Scored:
     renamed: bool
 
     def finished(self, frame: DataFrame) -> DataFrame:
-        """``frame``, which has the columns of this one, with the two outputs in place of the working ones."""
+        """Replace the working columns of ``frame``, which is this one or an observed copy, by the two outputs."""
         working = self.frame.columns[len(self.names) :]
         fields = (f"{self.outcome}.{name} as {name}" for name in ("prediction", "probability"))
         frame = frame.selectExpr("*", *fields).drop(*working)
@@ -58,15 +60,14 @@ class _Table:
 _Margins = tuple[DataFrame, str, dict[str, str]]  # a frame, and over it the SQL of the margin and of `unseen`
 
 
-def scored(scorer: Scorer, kinds: Mapping[str, str], selection: Selection) -> Scored:
-    """``kinds`` are those of training. No job is run on the data."""
+def scored(plan: ScoringPlan) -> Scored:
+    """Add the working columns by the fastest route that suits the model. No job is run on the data."""
+    scorer, kinds, selection = plan.fitted.scorer, plan.fitted.read_spec.kinds, plan.selection
     table, renamed = _table(selection, scorer.spec.columns)
     if _suits_sql(scorer, kinds, selection):
         frame, margin, unseen = _by_sql(scorer, kinds, table)
-    elif _suits_mllib(scorer, table):
-        frame, margin, unseen = _by_mllib(scorer, table)
     else:
-        frame, margin, unseen = _by_numpy(scorer, table)
+        frame, margin, unseen = _by_mllib(scorer, table) or _by_numpy(scorer, table)
     name, outcome = f"{table.prefix}margin", f"{table.prefix}outcome"
     frame = frame.selectExpr("*", f"{margin} as {name}").selectExpr("*", f"{sql.outcome(scorer, name)} as {outcome}")
     missing = {name: sql.missing(table.sql[name], _is_floating(table.types[name])) for name in scorer.scalar_columns}
@@ -114,27 +115,25 @@ def _by_sql(scorer: Scorer, kinds: Mapping[str, str], table: _Table) -> _Margins
 
 
 def _unfused(value: str) -> str:
-    """The same value. Spark cannot generate code for the sort, so it compiles this step alone, in short methods."""
+    """Wrap a value in a sort, which has no generated code, so that Spark compiles this step alone, in short methods."""
     return f"if(array_sort(array(true))[0], {value}, null)"
 
 
-def _suits_mllib(scorer: Scorer, table: _Table) -> bool:
-    match scorer.encoder.groups:
-        case [(_, Positions(VectorColumn(name), width))] if scorer.offset is None:
-            small = width * len(scorer.coef) <= _MLLIB_COEFFICIENTS
-            return small and is_vector(table.types[name]) and not is_connect(table.frame.sparkSession)
-    return False
-
-
-def _by_mllib(scorer: Scorer, table: _Table) -> _Margins:
+def _by_mllib(scorer: Scorer, table: _Table) -> _Margins | None:
+    """Score a single Vector column with MLlib's own model. Return None for any other model, or on Spark Connect."""
+    if len(scorer.encoder.groups) != 1 or scorer.offset is not None or not scorer.encoder.placed(Positions):
+        return None
+    [(span, group)] = scorer.encoder.placed(Positions)
+    is_small, spark = group.width * len(scorer.coef) <= _MLLIB_COEFFICIENTS, table.frame.sparkSession
+    is_column = isinstance(group.vector, VectorColumn) and is_vector(table.types[group.vector.name])
+    if not (is_small and is_column) or is_connect(spark):
+        return None
+    binary = scorer.family.one_output
+    if (model := jvm_model(spark, group.by_position(scorer.coef[:, span]), scorer.coef[:, 0], not binary)) is None:
+        return None
     from pyspark.ml.functions import array_to_vector, vector_to_array
 
-    from sparklr.spark.scoring.mllib import jvm_model
-
-    [(span, group)] = scorer.encoder.placed(Positions)
-    slopes, binary = group.by_position(scorer.coef[:, span]), scorer.family.one_output
     features, raw = f"{table.prefix}features", f"{table.prefix}raw"
-    model = jvm_model(table.frame.sparkSession, slopes, scorer.coef[:, 0], not binary)
     model.setFeaturesCol(features).setRawPredictionCol(raw).setProbabilityCol("").setPredictionCol("")
     # MLlib fails on a null vector, but carries NaN through to the margin. As a constant, the stand-in would
     # be spelled out in the plan.
@@ -146,7 +145,7 @@ def _by_mllib(scorer: Scorer, table: _Table) -> _Margins:
 
 def _by_numpy(scorer: Scorer, table: _Table) -> _Margins:
     ship(table.frame.sparkSession)
-    columns, name = scorer.spec.columns, f"{table.prefix}found"
+    columns, name = scorer.spec.columns, f"{table.prefix}scores"
     flags = {group.name: f"unseen{index}" for index, group in enumerate(scorer.encoder.unseen_columns)}
     returned = T.StructType().add("margin", T.ArrayType(T.DoubleType()))
     for flag in flags.values():

@@ -17,6 +17,7 @@ from sparklr.spark.failures import explained, first_sentences
 from sparklr.spark.parquet.reading import NotDirect
 from sparklr.spark.passes.jobs import everywhere
 from sparklr.spark.scoring.files import write_in_tasks
+from sparklr.spark.scoring.frames import scored
 from sparklr.spark.scoring.plan import VERSION_COLUMN, ScoringPlan
 from sparklr.spark.session import Limits, is_local
 from sparklr.spark.shipping import ship
@@ -60,7 +61,7 @@ def _check_shared(spark: SparkSession, folder: str) -> None:
 
 
 def _write_through_spark(plan: ScoringPlan, folder: Location) -> Counts:
-    rows, observation = plan.scored(), Observation()
+    rows, observation = scored(plan), Observation()
     conditions = ["true", *(f"{rows.outcome}.{name} is null" for name in ("probability", "prediction"))]
     conditions += [*rows.unseen.values(), *rows.missing.values()]
     # One expression, since each costs several calls to the JVM.

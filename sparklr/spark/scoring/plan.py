@@ -8,7 +8,6 @@ from sparklr.errors import InputError, listing
 from sparklr.export.sql_text import string
 from sparklr.model.fitted import FittedModel
 from sparklr.spark.failures import explained
-from sparklr.spark.scoring.frames import Scored, scored
 from sparklr.spark.selection import Selection
 from sparklr.storage.location import Location
 
@@ -28,9 +27,6 @@ class ScoringPlan:
         added = _OUTPUTS if self.version is None else (*_OUTPUTS, VERSION_COLUMN)
         if taken := [name for name in self.selection.names if name.casefold() in added]:
             raise InputError(f"The data already has {listing(taken)}, which scoring adds. Rename or drop that first.")
-
-    def scored(self) -> Scored:
-        return scored(self.fitted.scorer, self.fitted.read_spec.kinds, self.selection)
 
     def into(self, folder: Location) -> "ScoringPlan":
         """Leave out the columns that a path such as ``t/dt=2024-06-20`` holds. Readers fail if files hold them too."""
