@@ -18,7 +18,6 @@ from sparklr.export.sql_text import quoted
 from sparklr.spark.comparisons import Comparison
 from sparklr.spark.failures import explained, first_sentences
 from sparklr.spark.formats import opened
-from sparklr.spark.formats.plain import PlainCsv
 from sparklr.spark.parquet.files import Extent
 from sparklr.spark.parquet.schema import arrow_type
 from sparklr.tables.base import Kind, Table
@@ -42,7 +41,7 @@ class Selection(Table):
     frame: DataFrame
     # But for `derived`, the frame may be a bare scan of files that tasks can read, or split, for themselves.
     parquet: list[Extent] | None = None
-    plain: PlainCsv | None = None
+    plain: opened.TextRows | None = None
     derived: Mapping[str, tuple[str, list[str]]] = field(default_factory=dict)
     remembered: dict[str, Any] = field(default_factory=dict)
 

@@ -27,10 +27,6 @@ class TextRows:
     splitter: Splitter
     conversions: Mapping[str, Conversion] = field(default_factory=dict)
 
-    @property
-    def readings(self) -> Mapping[str, Conversion]:
-        return self.conversions
-
     def statistics(self, nulls: Sequence[str]) -> TextStatistics:
         ship(self.lines.sparkSession)
         count = self.splitter.statistics

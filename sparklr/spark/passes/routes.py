@@ -132,11 +132,11 @@ def fastest_route(selection: Selection, names: Sequence[str], limits: Limits) ->
             with suppress(NotDirect):
                 splits = plan(selection.parquet, limits.tasks)
                 return DirectRoute(selection.spark, splits, lambda piece: compared(read(piece, schema)))
-        elif (csv := selection.plain) and csv.readings.keys() >= set(schema.names):
-            splitter, readings = csv.splitter, csv.readings
+        elif (csv := selection.plain) and csv.conversions.keys() >= set(schema.names):
+            splitter, conversions = csv.splitter, csv.conversions
 
             def split(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-                return compared(splitter.typed(lines.column(0), schema, readings) for lines in batches)
+                return compared(splitter.typed(lines.column(0), schema, conversions) for lines in batches)
 
             return _frame_route(csv.lines, limits, split)
     return spark_route(selection, names, limits)

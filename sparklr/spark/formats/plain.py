@@ -1,3 +1,0 @@
-from sparklr.spark.formats.opened import TextRows as PlainCsv
-
-__all__ = ["PlainCsv"]
