@@ -62,6 +62,13 @@ class Dataset:
         return self.statistics.weights.observations(self.weight_kind)
 
     @property
+    def observation_weight(self) -> float:
+        """The total weight over Kish's effective number of observations, which unequal weights make fewer."""
+        sums = self.statistics.weights
+        squares = sums.count_squares if self.weight_kind == "frequency" else sums.trial_squares
+        return squares / float(self.statistics.labels.weight.sum())
+
+    @property
     def mean_offset(self) -> float:
         return self.encoding.sampling_offset + self.statistics.weights.offset / float(self.class_totals.sum())
 

@@ -26,6 +26,7 @@ from sparklr.model.fitted import FittedModel, References
 from sparklr.model.result import DataNotes, FitResult
 from sparklr.model.scorer import Scorer
 from sparklr.model.table import coefficient_table
+from sparklr.objective.blocks import PenaltyBlock
 from sparklr.solvers.run import Stop
 
 _ADVICE = {
@@ -46,6 +47,7 @@ def fit(
     warm_start: Scorer | None = None,
     checkpoints: Checkpointer | None = None,
     measured: bool = True,
+    blocks: tuple[PenaltyBlock, ...] = (),
 ) -> FittedModel:
     """Fit a model. Without ``measured``, its result has no metrics and no univariate AUCs, which saves their passes."""
     started, encoder, classes = time.perf_counter(), dataset.encoder, dataset.classes
@@ -55,7 +57,7 @@ def fit(
     plan = plan_solver(options, dataset, size, problem.standardize)
     engine, formulation = (
         Engine(dataset, problem, plan, checkpoints),
-        Formulation(dataset, problem, plan, constant, True, bounds),
+        Formulation(dataset, problem, plan, constant, True, bounds, blocks=blocks),
     )
     reg, tuning = problem.reg[0] if isinstance(problem.reg, tuple) else None, None
     start = None if warm_start is None else aligned(warm_start, encoder, classes, family.one_output)

@@ -16,6 +16,7 @@ from sparklr.inference.aliasing import NullSpace
 from sparklr.inference.one_sided import OneSided
 from sparklr.inference.optimum import Solution
 from sparklr.linalg.moments import ColumnStats
+from sparklr.objective.blocks import BlockPenalty, PenaltyBlock
 from sparklr.objective.coordinates import Coordinates
 from sparklr.objective.function import Objective
 from sparklr.objective.penalty import Penalty
@@ -43,6 +44,7 @@ class Formulation:
     unit: np.ndarray | None = None  # in which `reg` penalises each column, if not its standard deviation
     one_sided: OneSided | None = None  # solvers then minimise the limit in which those columns are infinite
     robust_stats: ColumnStats | None = None  # to choose coordinates by, in place of the rows' own
+    blocks: tuple[PenaltyBlock, ...] = ()  # `reg` and `ridge` leave their columns alone
 
     @property
     def stats(self) -> ColumnStats:
@@ -57,6 +59,14 @@ class Formulation:
         return self.family.losses(len(self.dataset.classes), self.every_class)
 
     @cached_property
+    def in_blocks(self) -> np.ndarray:
+        """Flag the columns that some block penalises."""
+        flags = np.zeros(len(self.pinned), bool)
+        for block in self.blocks:
+            flags[block.columns] = True
+        return flags
+
+    @cached_property
     def _intercept_bounded(self) -> bool:
         return self.bounds is not None and any(np.isfinite(side[:, 0]).any() for side in self.bounds)
 
@@ -67,6 +77,8 @@ class Formulation:
         # pinned, whereas the other solvers are slowed down if it is.
         if self.family.shift_invariant and self.every_class and not self._intercept_bounded:
             free[0, 0] &= not self.plan.uses_hessian
+        if self.blocks and self.plan.uses_hessian:
+            free[0, 1:] &= ~self._redundant[1:]
         if self.plan.controls.textbook:
             return Coordinates.plain(free)
         return self._standard(free)
@@ -91,7 +103,7 @@ class Formulation:
             point = coordinates.point(base if start is None else start[self.rows_of(loss)])
             objective = self._objective(loss, fold)
             own = shares[loss.classes, None]
-            curvature = coordinates.pick(own * (1 - own) * variance)
+            curvature = coordinates.pick(own * (1 - own) * variance) + objective.penalty.block_diagonal
             base_value = base_loss(loss, shares, margin)
             runs.append(SolverRun(objective, controls, coordinates.point(base), base_value, point, curvature=curvature))
         return runs
@@ -105,7 +117,8 @@ class Formulation:
         coordinates = Coordinates.plain(free[:, chosen], None if shift is None else shift[chosen])
         solutions = []
         for loss in self.losses:
-            objective = Objective(loss, coordinates, self._penalty(loss, coordinates, chosen))
+            fixed = None if columns is None else coef[self.rows_of(loss)]
+            objective = Objective(loss, coordinates, self._penalty(loss, coordinates, chosen, fixed))
             null = NullSpace.empty(coordinates.size)
             if self.one_sided is not None:
                 objective = replace(objective, limit=self.one_sided.limit(loss, shift))
@@ -136,12 +149,12 @@ class Formulation:
     @cached_property
     def l2(self) -> np.ndarray:
         """The strength of the L2 penalty on each column, in the user's units."""
-        return self.reg * (1 - self.problem.l1_ratio) * self._unit**2 + self.ridge
+        return self.reg * (1 - self.problem.l1_ratio) * self._unit**2 + self.ridge * ~self.in_blocks
 
     @cached_property
     def _unit(self) -> np.ndarray:
         standard = self.dataset.stats.unit if self.problem.standardize else np.ones(len(self.pinned))
-        unit = (standard if self.unit is None else self.unit).copy()
+        unit = (standard if self.unit is None else self.unit) * ~self.in_blocks
         unit[0] = 0
         return unit
 
@@ -150,7 +163,7 @@ class Formulation:
         """Columns where adding one number to every class's coefficient changes nothing at all."""
         if not self.family.shift_invariant or not self.every_class:
             return np.zeros(len(self.pinned), bool)
-        return (self.reg * self._unit + self.ridge == 0) & ~bounded_columns(self.bounds, len(self.pinned))
+        return (self.reg * self._unit + self.l2 == 0) & ~bounded_columns(self.bounds, len(self.pinned))
 
     def _all_free(self) -> np.ndarray:
         return np.tile(~self.pinned, (len(self.losses[0].classes), 1))
@@ -165,15 +178,20 @@ class Formulation:
         limit = self.one_sided.limit(loss, coordinates.shift)
         return Objective(loss, coordinates, replace(penalty, l2=penalty.l2 + anchor), fold, limit)
 
-    def _penalty(self, loss: Loss, coordinates: Coordinates, columns: np.ndarray | slice) -> Penalty:
+    def _penalty(
+        self, loss: Loss, coordinates: Coordinates, columns: np.ndarray | slice, fixed: np.ndarray | None = None
+    ) -> Penalty:
         scale, l1_strength = coordinates.scale, self.reg * self.problem.l1_ratio
         l2 = coordinates.pick(self.l2[columns] / scale**2)
         l1 = coordinates.pick(l1_strength * self._unit[columns] / scale) if l1_strength else 0.0
+        blocks = None
+        if own := [block for block in self.blocks if block.loss in (None, self.losses.index(loss))]:
+            first_class_free = self.family.shift_invariant and self.every_class
+            blocks = BlockPenalty(own, coordinates, first_class_free, columns, fixed, self.dataset.observation_weight)
         if self.bounds is None:
-            return Penalty(l2, l1)
-        return Penalty(
-            l2, l1, *(coordinates.pick(side[self.rows_of(loss)][:, columns] * scale) for side in self.bounds)
-        )
+            return Penalty(l2, l1, blocks=blocks)
+        lower, upper = (coordinates.pick(side[self.rows_of(loss)][:, columns] * scale) for side in self.bounds)
+        return Penalty(l2, l1, lower, upper, blocks)
 
     def _repinned(self, start: np.ndarray) -> np.ndarray:
         """Return coefficients that predict as nearly like ``start`` as they can with the pinned ones at 0."""
@@ -182,6 +200,8 @@ class Formulation:
             coef -= coef[0].copy()
         elif self.family.shift_invariant and self.bounds is None and not self.problem.l1_ratio:
             coef -= coef.mean(axis=0)
+        if self.blocks and self.plan.uses_hessian:
+            coef[:, 1:] -= coef[0, 1:] * self._redundant[1:]
         if not self.problem.intercept:
             return coef * ~self.pinned
         for span, _ in self.dataset.encoder.main_effects.values():

@@ -33,7 +33,7 @@ def identify_and_fit(
         else:
             estimate = (fit_wide if formulation.reg else fit_wide_by_default)(engine, formulation, start)
     elif engine.plan.narrow:
-        eligible = ~aliased & ~bounded_columns(formulation.bounds, len(aliased))
+        eligible = ~aliased & ~formulation.in_blocks & ~bounded_columns(formulation.bounds, len(aliased))
         one_sided = find_one_sided(engine.data, engine.sample, len(dataset.classes), eligible, dataset.stats)
         formulation, references = _identified(formulation, one_sided.columns)
         aliased = aliased | aliased_columns(
@@ -61,11 +61,17 @@ def with_bounded_references(formulation: Formulation) -> tuple[Formulation, Refe
     return replace(formulation, pinned=formulation.pinned | references.columns), references
 
 
+def _unpenalised(formulation: Formulation, levels: dict[str, str]) -> dict[str, str]:
+    """A category that a block penalises all through needs no reference."""
+    categories = formulation.dataset.encoder.main_effects
+    return {name: level for name, level in levels.items() if not formulation.in_blocks[categories[name][0]].all()}
+
+
 def _identified(formulation: Formulation, avoid: np.ndarray) -> tuple[Formulation, ReferenceLevels]:
     """Pin the reference levels and class, without which an unpenalised fit has no single answer."""
     encoder, bounds = formulation.dataset.encoder, formulation.bounds
-    levels = reference_levels(encoder, formulation.problem.intercept, avoid, bounds)
-    references = ReferenceLevels(levels, reference_columns(encoder, levels, bounds))
+    levels = _unpenalised(formulation, reference_levels(encoder, formulation.problem.intercept, avoid, bounds))
+    references = ReferenceLevels(levels, reference_columns(encoder, levels, bounds) & ~formulation.in_blocks)
     # Bounds on a softmax are on each class's own coefficients, as they are when there is a penalty.
     pinned, every_class = formulation.pinned | references.columns, bounds is not None
     return replace(formulation, pinned=pinned, every_class=every_class), references

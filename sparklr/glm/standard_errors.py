@@ -70,6 +70,7 @@ def method(engine: Engine, estimate: Estimate) -> str:
         "class weights": engine.dataset.encoding.class_weight is not None,
         "weighted pseudo-likelihood": engine.dataset.weight_kind == "sampling",
         f"reg {formulation.reg:g}, l1_ratio {problem.l1_ratio:g}": formulation.reg > 0,
+        "penalised likelihood": bool(formulation.blocks),
         "weak ridge": bool(np.any(formulation.ridge)),
         "at a bound": _at_bound(estimate),
     }

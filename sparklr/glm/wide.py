@@ -62,8 +62,9 @@ def _shrunk_by_default(engine: Engine, pinned: np.ndarray) -> np.ndarray:
 
 def fit_wide_by_default(engine: Engine, formulation: Formulation, start: np.ndarray | None) -> Estimate:
     """With `reg` unset, rare columns get a ridge of one observation's worth, and so do numbers that need it."""
-    shrunk, strength = _shrunk_by_default(engine, formulation.pinned), 1 / engine.dataset.observations
-    numbers = ~shrunk & ~formulation.pinned
+    settled, strength = formulation.pinned | formulation.in_blocks, 1 / engine.dataset.observations
+    shrunk = _shrunk_by_default(engine, settled)
+    numbers = ~shrunk & ~settled
     numbers[0] = False
     unchecked = numbers.sum() * len(formulation.losses[0].classes) > NARROW
 
@@ -144,7 +145,8 @@ def fit_wide(
 def _ill_conditioned_columns(engine: Engine, formulation: Formulation) -> np.ndarray | None:
     """Return the intercept and the numeric columns that no ridge holds; or, of very many, the doubtful ones."""
     stats, most = engine.dataset.stats, NARROW // len(formulation.losses[0].classes)
-    loose = ~formulation.pinned & ~stats.indicator & (formulation.l2 < _FIRM_RIDGE * stats.deviation**2)
+    loose = ~formulation.pinned & ~formulation.in_blocks & ~stats.indicator
+    loose &= formulation.l2 < _FIRM_RIDGE * stats.deviation**2
     if not loose.any():
         return None
     heavy, dense = loose & engine.scales().heavy_tailed, loose & (stats.share >= 0.5)
@@ -217,7 +219,7 @@ def _check_perfect_separation(engine: Engine, estimate: Estimate) -> None:
     # Any row on the wrong side of the boundary would alone cost log 2.
     if formulation.reg or formulation.bounds is not None or estimate.loss * dataset.observations >= np.log(2):
         return
-    direction = estimate.coef * (formulation.l2 == 0)
+    direction = estimate.coef * ((formulation.l2 == 0) & ~formulation.in_blocks)
     for loss in formulation.losses:
         rows = formulation.rows_of(loss)
         worse, same, _ = dataset.rows.aggregate(count_effects, loss, Limit(), [direction[rows]], None)[0]

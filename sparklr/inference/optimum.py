@@ -85,7 +85,7 @@ def _finish(newton: SafeguardedNewton, null: NullSpace, scales: Callable[[], Rob
     """Run Newton's method to a stop. Whenever separation is proved, carry on in the limiting model."""
     data, objective = newton.differentiator.data, newton.differentiator.objective
     penalty, size = objective.penalty, len(newton.point)
-    unpenalised = np.broadcast_to(np.equal(penalty.l1, 0) & np.equal(penalty.l2, 0), size)
+    unpenalised = np.broadcast_to(np.equal(penalty.l1, 0) & np.equal(penalty.l2 + penalty.block_diagonal, 0), size)
     null_is_complete = objective.limit is None  # counting may have missed directions in which its limit is flat
     failed_proofs = 0
     while (stop := newton.advance()) is not Stop.STALLED:

@@ -110,7 +110,8 @@ class Differentiator:
 
     @np.errstate(over="ignore", invalid="ignore")
     def from_sums(self, point: np.ndarray, basis: Basis, sums: LossSums) -> QuadraticModel:
-        coordinates, l2 = self.objective.coordinates, np.broadcast_to(self.objective.penalty.l2, point.shape)
+        coordinates, penalty = self.objective.coordinates, self.objective.penalty
+        l2 = np.broadcast_to(penalty.l2, point.shape)
         whole = self.objective.evaluation(point, self.derivatives, sums)
         assert whole.hessian is not None
         curvature = whole.hessian.diagonal()
@@ -125,7 +126,11 @@ class Differentiator:
         hessian = with_ridge(whole.hessian.take(pivots, axis=0).take(pivots, axis=1), l2[pivots])
         if sums.directional is not None:
             along, ridge = sums.directional, vectors * l2
-            gradient[replaced], magnitude[replaced] = along.gradient / whole.weight + ridge @ point, vectors**2 @ size
+            gradient[replaced] = along.gradient / whole.weight + vectors @ penalty.gradient(point)
+            magnitude[replaced] = vectors**2 @ size
+            if penalty.blocks is not None:
+                scale = penalty.blocks.observation if self.derivatives is Derivatives.SCORE_PRODUCTS else 1
+                ridge = ridge + scale * vectors @ penalty.blocks.hessian
             products = along.cross[:, coordinates.free] / whole.weight + ridge
             cross, among = products[:, pivots], products @ vectors.T
             # Each pair has been measured twice, and the rounding is smaller along the weaker direction.

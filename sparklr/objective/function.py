@@ -23,8 +23,8 @@ class Evaluation:
     value: float  # the whole objective
     loss: float  # without the penalty
     weight: float  # the total weight of the training rows
-    gradient: np.ndarray  # of the smooth part: the loss and the L2 penalty
-    hessian: np.ndarray | None  # of the loss alone
+    gradient: np.ndarray  # of the smooth part: the loss and the quadratic penalties
+    hessian: np.ndarray | None  # of the loss and the penalty's blocks, without its L2 part
     diagonal: np.ndarray | None  # an approximation to the Hessian's diagonal
     validation: tuple[float, float]  # the summed loss and the weight of the fold's own rows
 
@@ -44,12 +44,17 @@ class Objective:
         """Turn a pass's sums into means, convert them to the solver's coordinates, and add the penalty."""
         total, weight, validation_loss, validation_weight = map(float, sums.totals)
         with np.errstate(over="ignore", invalid="ignore"):
-            gradient = self.coordinates.gradient(sums.gradient) / weight + self.penalty.l2 * point
+            gradient = self.coordinates.gradient(sums.gradient) / weight + self.penalty.gradient(point)
             hessian = self.coordinates.hessian(sums.matrix()) / weight if derivatives.square else None
             diagonal = (
                 None if derivatives.square or sums.hessian is None else self.coordinates.diagonal(sums.hessian) / weight
             )
             value = total / weight + self.penalty.value(point)
+        if (blocks := self.penalty.blocks) is not None:
+            diagonal = None if diagonal is None else diagonal + blocks.diagonal
+            # In a sandwich, a block counts as further observations whose scores vary as their curvature says.
+            scale = blocks.observation if derivatives is Derivatives.SCORE_PRODUCTS else 1
+            hessian = None if hessian is None else hessian + scale * blocks.hessian
         return Evaluation(
             point, value, total / weight, weight, gradient, hessian, diagonal, (validation_loss, validation_weight)
         )

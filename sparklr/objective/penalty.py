@@ -1,18 +1,25 @@
-"""The elastic net and bounds: everything in the objective that does not depend on the rows."""
+"""The elastic net, penalty blocks and bounds: everything in the objective that does not depend on the rows."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from sparklr.objective.blocks import BlockPenalty
+
 
 @dataclass(frozen=True)
 class Penalty:
-    """``Σ l1 |x| + l2 x² / 2`` inside ``lower ≤ x ≤ upper``. Each field is a number or one per coordinate."""
+    """``Σ l1 |x| + l2 x² / 2`` inside ``lower ≤ x ≤ upper``. Each of those is a number or one per coordinate.
+
+    ``blocks`` are added to that. Their curvature is part of every Hessian that an objective gives, so a solver
+    needs to know nothing of them.
+    """
 
     l2: np.ndarray | float = 0.0
     l1: np.ndarray | float = 0.0
     lower: np.ndarray | float = -np.inf
     upper: np.ndarray | float = np.inf
+    blocks: BlockPenalty | None = None
 
     @property
     def smooth(self) -> bool:
@@ -23,8 +30,17 @@ class Penalty:
         """Flag the coordinates that have a bound or an L1 penalty."""
         return np.greater(self.l1, 0) | np.isfinite(self.lower) | np.isfinite(self.upper)
 
+    @property
+    def block_diagonal(self) -> np.ndarray | float:
+        return 0.0 if self.blocks is None else self.blocks.diagonal
+
     def value(self, point: np.ndarray) -> float:
-        return float((self.l2 * point) @ point) / 2 + self.l1_value(point)
+        elastic_net = float((self.l2 * point) @ point) / 2 + self.l1_value(point)
+        return elastic_net if self.blocks is None else elastic_net + self.blocks.value(point)
+
+    def gradient(self, point: np.ndarray) -> np.ndarray:
+        """Return the gradient of the quadratic part."""
+        return self.l2 * point if self.blocks is None else self.l2 * point + self.blocks.gradient(point)
 
     def l1_value(self, point: np.ndarray) -> float:
         return float(np.sum(self.l1 * np.abs(point))) if np.any(self.l1) else 0.0

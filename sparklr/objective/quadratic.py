@@ -1,7 +1,6 @@
 """Cholesky solves, and the proximal Newton step: the minimum of ``gᵀd + dᵀHd / 2 + penalty(x + d)``."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -87,7 +86,7 @@ class _PenalisedQuadratic:
         self.curvature = curvature
         self.point, self.gradient = origin.copy(), gradient.copy()
         fields = {name: np.broadcast_to(getattr(penalty, name), origin.shape) for name in ("l1", "lower", "upper")}
-        self.penalty = replace(penalty, **fields)
+        self.penalty = Penalty(penalty.l2, *fields.values())
         self._limits = np.column_stack([curvature.diagonal(), *fields.values()]).tolist()
 
     def minimum(self) -> np.ndarray:

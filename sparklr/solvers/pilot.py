@@ -113,3 +113,5 @@ def _set_null_model_hessians(sample: InMemory, runs: Sequence[SolverRun]) -> Non
             classes[k, m] = classes[m, k] = curvature[0]
         free = coordinates.free.ravel()
         run.hessian = np.kron(classes, gram)[np.ix_(free, free)]
+        if (blocks := run.objective.penalty.blocks) is not None:
+            run.hessian = run.hessian + blocks.hessian

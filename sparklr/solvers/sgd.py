@@ -56,7 +56,7 @@ def stochastic(run: SolverRun, n_rows: int) -> Steps:
     improved = run.iteration > 0
     while not run.exhausted:
         current = run.current
-        gradient = None if controls.textbook else current.gradient - objective.penalty.l2 * current.point
+        gradient = None if controls.textbook else current.gradient - objective.penalty.gradient(current.point)
         epoch = Epoch(objective, controls, run.iteration, current.point, run.step, gradient, current.weight / n_rows)
         trial = yield Request((yield epoch))
         if controls.learning_rate and run.blew_up(trial):
@@ -75,7 +75,8 @@ def stochastic(run: SolverRun, n_rows: int) -> Steps:
 
 def _first_rate(run: SolverRun) -> float:
     """Return the usual safe step length: a mini-batch's curvature is the full one plus a share of the trace."""
-    trace = 1 + float(np.sum(np.broadcast_to(run.curvature, run.point.shape))) / len(run.objective.loss.classes)
+    curvature = np.broadcast_to(run.curvature - run.objective.penalty.block_diagonal, run.point.shape)
+    trace = 1 + float(np.sum(curvature)) / len(run.objective.loss.classes)
     return 1 / (1 + np.sqrt(trace) + 2 * trace / run.controls.batch_size)
 
 
@@ -120,9 +121,9 @@ def _update(epoch: Epoch, point: np.ndarray, batch: Rows, anchor: np.ndarray) ->
         weights = weights * objective.fold.trains_on(batch.fold)
     sums = np.zeros(objective.coordinates.free.shape)
     batch.design.add_gradient((_residual(objective, point, batch) - anchor) * weights, sums)
-    gradient = objective.coordinates.gradient(sums) + penalty.l2 * point
+    gradient = objective.coordinates.gradient(sums) + penalty.gradient(point)
     if epoch.full_gradient is None:
         return penalty.prox(point - epoch.rate * gradient, epoch.rate)
     # Taking the ridge implicitly keeps any strength of it stable.
-    rate = epoch.rate / (1 + epoch.rate * penalty.l2)
+    rate = epoch.rate / (1 + epoch.rate * (penalty.l2 + penalty.block_diagonal))
     return penalty.prox(point - rate * (gradient + epoch.full_gradient), rate)
