@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.data.arrays import Coded, as_floats, as_matrix
+from sparklr.data.inputs import LevelColumn
 from sparklr.data.levels import refuse_other_encodings, refuse_rounded_ids
 from sparklr.data.spec import ModelSpec
 from sparklr.data.vectors import Vectors
@@ -67,7 +68,7 @@ def pack_features(batch: pa.RecordBatch, spec: ModelSpec) -> Block:
     if spec.label is not None:
         # Rows to be scored are held against the model's own levels instead, which SQL can do too.
         for category, coded in zip(spec.categories, categories, strict=True):
-            if not category.exact:
+            if isinstance(category, LevelColumn) and not category.exact:
                 refuse_rounded_ids(batch[category.name], category.name)
             refuse_other_encodings(coded.levels, f"Column {category.name!r}")
     block = Block(batch.num_rows, numbers, np.zeros(numbers.shape[1], int), categories, vectors)

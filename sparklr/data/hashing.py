@@ -32,9 +32,9 @@ def hash_text(texts: pa.Array, salt: str = "") -> np.ndarray:
     return mix(table @ _factors(np.arange(table.shape[1])) + np.uint64(zlib.crc32(salt.encode())))
 
 
-def hash_rows(part: Dense | Sparse) -> np.ndarray:
+def hash_rows(part: Dense | Sparse, names: pa.Array | None = None) -> np.ndarray:
     """A hash of each row's values, the same whether the row is stored dense or sparse."""
-    factors = _factors(part.columns)
+    factors = _factors(part.columns if names is None else hash_text(names))
     if isinstance(part, Sparse):
         return with_values(part.matrix, _folded(part.matrix.data)) @ factors
     return np.einsum("ij,j->i", _folded(part.matrix), factors)

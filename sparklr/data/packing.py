@@ -10,7 +10,7 @@ from sparklr.backports import concat_batches
 from sparklr.data.arrays import as_coded, as_floats, as_microseconds, is_missing
 from sparklr.data.block import Block, pack_features
 from sparklr.data.hashing import hash_rows, hash_text, mix
-from sparklr.data.inputs import HashedColumns
+from sparklr.data.inputs import VectorColumn
 from sparklr.data.spec import ModelSpec, Span, Split
 from sparklr.data.trials import outcomes
 from sparklr.data.vectors import looks_sparse
@@ -20,7 +20,7 @@ from sparklr.linalg.column_blocks import Dense
 def _block_rows(batch: pa.RecordBatch, spec: ModelSpec) -> int:
     """A block has few enough rows to be read twice from the CPU's cache, and enough to hide Python's costs."""
     # A sparse block costs something for each column that it touches, which rewards larger ones.
-    sparse = any(isinstance(each, HashedColumns) or looks_sparse(batch[each.name]) for each in spec.vectors)
+    sparse = any(not isinstance(each, VectorColumn) or looks_sparse(batch[each.name]) for each in spec.vectors)
     row_bytes = max(batch.nbytes / len(batch), 8 * max(len(spec.numbers), spec.dense_width, 1))
     fewest = min(2048, max((32 << 20) // row_bytes, 1))
     return int(np.clip(((32 if sparse else 8) << 20) // row_bytes, fewest, 65536))
@@ -143,7 +143,7 @@ def row_hashes(block: Block) -> np.ndarray:
     """Hash all that each row holds. Checkpoints are split_rows by the sum of these, so they must never change."""
     assert block.label is not None
     hashes = [hash_rows(Dense(block.numbers, np.arange(block.numbers.shape[1])))]
-    hashes += [hash_rows(vectors.part) for vectors in block.vectors]
+    hashes += [hash_rows(vectors.part, vectors.names) for vectors in block.vectors]
     hashes += [hash_text(coded.levels)[coded.codes] for coded in (block.label, *block.categories)]
     scalars = (block.sample_weight, block.offset, block.position)
     hashes += [values.view(np.uint64) for values in scalars if values is not None]

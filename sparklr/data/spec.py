@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from sparklr.data.inputs import Input, LevelColumn, NumberColumn, VectorInput
+from sparklr.data.inputs import Input, LevelInput, NumberColumn, VectorInput
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class ModelSpec:
         return [each for each in self.inputs if isinstance(each, NumberColumn)]
 
     @cached_property
-    def categories(self) -> list[LevelColumn]:
-        return [each for each in self.inputs if isinstance(each, LevelColumn)]
+    def categories(self) -> list[LevelInput]:
+        return [each for each in self.inputs if isinstance(each, LevelInput)]
 
     @cached_property
     def vectors(self) -> list[VectorInput]:

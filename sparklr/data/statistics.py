@@ -223,7 +223,8 @@ def gather_statistics(
             total.numbers += NumberStatistics(moments(Dense(block.numbers, np.arange(width)), weight), block.n_missing)
             total.categories += Each(Levels.of(coded, weight, block.first_outcomes) for coded in block.categories)
             for running, packed in zip(vectors, block.vectors, strict=True):
-                running.add(packed, weight)
+                if packed.names is None:
+                    running.add(packed, weight)
         refuse_many_levels(total, spec)
     total.vectors = Each(running.occupied() for running in vectors)
     return total

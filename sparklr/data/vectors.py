@@ -17,6 +17,7 @@ class Vectors:
     part: Dense | Sparse  # its columns count from the start of the vector
     width: int | None  # None when every row is null
     nulls: int = 0
+    names: pa.Array | None = None  # of its columns, if they stand for this block's own entries and not for positions
 
     @property
     def values(self) -> np.ndarray:

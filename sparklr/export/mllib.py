@@ -12,7 +12,18 @@ from sparklr.backports import parquet_writer
 from sparklr.data.inputs import NumberColumn, VectorColumn
 from sparklr.errors import InputError
 from sparklr.model.scorer import Scorer
-from sparklr.terms.ops import Group, Impute, IsMissing, Positions, Value, inputs_of
+from sparklr.terms.ops import (
+    Bucket,
+    Group,
+    Impute,
+    Indicators,
+    Interpolate,
+    IsMissing,
+    Multiply,
+    Positions,
+    Value,
+    inputs_of,
+)
 
 DATA_FILE = "data/part-00000-sparklr.parquet"
 METADATA_FILE = "metadata/part-00000"
@@ -67,8 +78,10 @@ def _group_obstacle(group: Group) -> str | None:
             return None
         case Value(_, IsMissing(NumberColumn(name))):
             return f"it cannot impute, and {name!r} had missing values in training"
-        case Value(name):
+        case Value(name, Multiply() | Impute(Multiply())):
             return f"it does not multiply columns, as {name!r} needs"
+        case Value(name) | Interpolate(name) | Indicators(Bucket(name)):
+            return f"it does not transform columns, as {name!r} needs"
     return f"it takes only numbers, and {next(inputs_of(group)).columns[0]!r} is a category"
 
 

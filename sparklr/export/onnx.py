@@ -10,21 +10,27 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from sparklr import __version__
 from sparklr.data.arrays import MISSING
-from sparklr.data.inputs import HashedColumns, NumberColumn
+from sparklr.data.inputs import HashedInput, NumberColumn, TimePart
+from sparklr.data.kinds import Kind
 from sparklr.errors import InputError, listing
 from sparklr.export.spellings import spellings, with_no_break_spaces
 from sparklr.model.column_types import ColumnType
 from sparklr.model.fitted import FittedModel
 from sparklr.model.scorer import Scorer
 from sparklr.terms.ops import (
+    Bucket,
     Cross,
+    Function,
     Impute,
     Index,
     Indicators,
+    Interpolate,
+    IsInvalid,
     IsMissing,
     IsUnseen,
     LookUp,
     Multiply,
+    Named,
     Positions,
     Scalar,
     Value,
@@ -49,8 +55,10 @@ class _Graph:
         while any(name.startswith(self._prefix) for name in columns):
             self._prefix += "_"
 
-    def column(self, name: str, kind: int = TensorProto.DOUBLE, width: int | None = None) -> str:
-        self.inputs[name] = helper.make_tensor_value_info(name, kind, ["rows"] if width is None else ["rows", width])
+    def column(self, name: str, kind: int = TensorProto.DOUBLE, width: int | str | None = None) -> str:
+        declared = helper.make_tensor_value_info(name, kind, ["rows"] if width is None else ["rows", width])
+        if self.inputs.setdefault(name, declared) != declared:
+            raise InputError(f"ONNX cannot express this model: it reads {name!r} both as a number and as text.")
         return name
 
     def op(self, kind: str, *operands: Any, output: str | None = None, **attributes: Any) -> str:
@@ -105,11 +113,13 @@ def _check(scorer: Scorer, kinds: Mapping[str, str]) -> None:
                 "Train with that column as text."
             )
     for feature in scorer.spec.vectors:
-        if isinstance(feature, HashedColumns):
+        if isinstance(feature, HashedInput):
             raise InputError(
                 f"ONNX cannot express this model: it has no operator that hashes {listing(feature.columns)} as "
                 "sparklr does. Train without `hash`, or score with sparklr."
             )
+    if maps := [name for name, kind in kinds.items() if kind in (Kind.NAMED_NUMBERS, Kind.NAMED_LEVELS)]:
+        raise InputError(f"ONNX cannot express this model: a tensor cannot hold the map {maps[0]!r}. Export it to sql.")
     if taken := [name for name in scorer.spec.columns if name in (*_OUTPUTS, "")]:
         raise InputError(f"ONNX cannot express this model: no input can be named {listing(taken)}. Rename it.")
 
@@ -126,6 +136,22 @@ class _Lowering:
         match op:
             case NumberColumn(name):
                 return graph.column(name)
+            case Function("clip", value, (low, high)):
+                given = self.scalar(value)
+                raised = graph.op("Where", graph.op("Less", given, low), low, given)
+                return graph.op("Where", graph.op("Greater", given, high), high, raised)
+            case Function("log1p", value):
+                # Dividing by the sum as it was rounded keeps the digits of a small value.
+                given = self.scalar(value)
+                total = graph.op("Add", given, 1.0)
+                scaled = graph.op("Mul", graph.op("Log", total), graph.op("Div", given, graph.op("Sub", total, 1.0)))
+                return graph.op("Where", graph.op("Equal", total, 1.0), given, scaled)
+            case Function(function, value):
+                return graph.op(function.title(), self.scalar(value))
+            case IsInvalid(value, bound, inclusive):
+                given = self.scalar(value)
+                below = graph.op("Less" if inclusive else "LessOrEqual", given, -np.inf if bound is None else bound)
+                return graph.op("Cast", graph.op("Or", below, graph.op("Equal", given, np.inf)), to=TensorProto.DOUBLE)
             case Impute(value, fill):
                 given = self.scalar(value)
                 return graph.op("Where", graph.op("IsNaN", given), float(fill), given)
@@ -138,16 +164,78 @@ class _Lowering:
 
     def index(self, op: Index) -> str:
         if op not in self._indices:
-            self._indices[op] = self._cross(op) if isinstance(op, Cross) else self._look_up(op)
+            self._indices[op] = (
+                self._cross(op)
+                if isinstance(op, Cross)
+                else self._bucket(op)
+                if isinstance(op, Bucket)
+                else self._look_up(op)
+            )
         return self._indices[op]
 
-    def addend(self, group: Indicators | Positions, coef: np.ndarray) -> str:
+    def addend(self, group: Indicators | Positions | Named | Interpolate, coef: np.ndarray) -> str:
         """Return the group's part of the margin, shaped (rows, outputs)."""
         graph = self.graph
         if isinstance(group, Positions):
             return graph.op("MatMul", graph.column(group.vector.name, width=group.width), group.by_position(coef).T)
+        if isinstance(group, Named):
+            return self._set(group, coef)
+        if isinstance(group, Interpolate):
+            knots = group.knots
+            value = self.scalar(Function("clip", group.value, (knots[0], knots[-1])))  # type: ignore[arg-type]
+            left = self._interval(value, knots[1:-1])
+            along = graph.op(
+                "Div", graph.op("Sub", value, graph.op("Gather", knots, left)), graph.op("Gather", np.diff(knots), left)
+            )
+            rise = graph.op("Mul", graph.op("Gather", np.diff(coef).T, left), graph.upright(along))
+            return graph.op("Add", graph.op("Gather", coef.T, left), rise)
         picked = graph.op("Gather", coef.T, self.index(group.index))
         return picked if group.slope is None else graph.op("Mul", picked, graph.upright(self.scalar(group.slope.value)))
+
+    def _set(self, group: Named, coef: np.ndarray) -> str:
+        """The input has a row of texts for each row, padded with any that is no level. A repeat counts once."""
+        graph, name = self.graph, group.column.name
+        levels = _by_spelling({level: place for place, level in enumerate(group.levels.to_pylist())})
+        places = graph.look_up(graph.column(name, TensorProto.STRING, f"{name} entries"), levels or {"": 0}, group.size)
+        shape = graph.op("Concat", graph.op("Shape", places, end=1), [group.size + 1], axis=0)
+        ones = graph.op("Expand", 1.0, graph.op("Shape", places))
+        present = graph.op("ScatterElements", graph.op("Expand", 0.0, shape), places, ones, axis=1)
+        return graph.op("MatMul", present, np.pad(coef, ((0, 0), (0, 1))).T)
+
+    def _interval(self, value: str, edges: np.ndarray) -> str:
+        graph = self.graph
+        reached = graph.op("GreaterOrEqual", graph.upright(value), np.append(edges, np.nan))
+        return graph.op("ReduceSum", graph.op("Cast", reached, to=TensorProto.INT64), [1], keepdims=0)
+
+    def _bucket(self, op: Bucket) -> str:
+        graph, value = self.graph, self.scalar(op.value)
+        interval = graph.op("Where", graph.op("IsNaN", value), len(op.edges) + 1, self._interval(value, op.edges))
+        return graph.op("Gather", op.places.astype(np.int64), interval)
+
+    def _time_part(self, source: TimePart) -> str:
+        """The input is in seconds since 1970."""
+        op = self.graph.op
+
+        def whole(value: str, unit: float) -> str:
+            return op("Floor", op("Div", value, unit))
+
+        def cycle(value: str, length: float) -> str:
+            return op("Sub", value, op("Mul", whole(value, length), length))
+
+        seconds = self.graph.column(source.column)
+        if source.part == "hour":
+            return cycle(whole(seconds, 3600.0), 24.0)
+        if source.part == "weekday":
+            return op("Add", cycle(op("Add", whole(seconds, 86400.0), 3.0), 7.0), 1.0)
+        # The calendar repeats every 400 years, so a table of one cycle's months gives any day's.
+        starts = np.arange(4800).astype("M8[M]").astype("M8[D]").astype(float)
+        day = cycle(whole(seconds, 86400.0), 146097.0)
+        guess = op(
+            "Cast", op("Where", op("IsNaN", day), 0.0, whole(op("Add", day, 15.0), 146097 / 4800)), to=TensorProto.INT64
+        )
+        early = op("Cast", op("Less", day, op("Gather", np.append(starts, 146097.0), guess)), to=TensorProto.INT64)
+        month = op("Cast", op("Mod", op("Sub", guess, early), 12), to=TensorProto.DOUBLE)
+        return op("Where", op("IsNaN", day), day, op("Add", month, 1.0))
 
     def _cross(self, op: Cross) -> str:
         graph, key = self.graph, self.index(op.factors[0])
@@ -156,10 +244,10 @@ class _Lowering:
         return graph.look_up(key, {cell: place for place, cell in enumerate(op.keys.tolist())}, op.size)
 
     def _look_up(self, op: LookUp) -> str:
-        graph, kind = self.graph, self.kinds[op.name]
+        graph, kind = self.graph, self.kinds[op.column.columns[0]]
         places = {level: place for place, level in enumerate(op.levels.to_pylist())}
-        if kind in _AS_DOUBLES:
-            value = graph.column(op.name)
+        if kind in _AS_DOUBLES or isinstance(op.column, TimePart):
+            value = self._time_part(op.column) if isinstance(op.column, TimePart) else graph.column(op.name)
             place = graph.look_up(value, _by_number(places), op.size)
             return graph.op("Where", graph.op("IsNaN", value), places.get(MISSING, op.size), place)
         spelled = places if op.column.exact or kind != "text" else _by_spelling(places)
@@ -179,13 +267,16 @@ def _margin(graph: _Graph, scorer: Scorer, kinds: Mapping[str, str]) -> str:
         addends.append(graph.op("MatMul", graph.op("Concat", *values, axis=1), np.hstack(slopes).T))
     if scorer.offset is not None:
         addends.append(graph.upright(graph.column(scorer.offset)))
-    for name in () if scorer.imputes else scorer.scalar_columns:
-        addends.append(graph.upright(graph.op("Where", _is_missing(graph, name, kinds[name]), np.nan, 0.0)))
+    unscorable = [graph.op("Greater", lowering.scalar(check), 0.0) for check in scorer.checks]
+    unscorable += [
+        _is_missing(graph, name) for name in scorer.scalar_columns if not scorer.imputes and kinds[name] != Kind.SET
+    ]
+    addends += [graph.upright(graph.op("Where", rows, np.nan, 0.0)) for rows in unscorable]
     return graph.op("Add", reduce(partial(graph.op, "Add"), addends), scorer.coef[:, 0])
 
 
-def _is_missing(graph: _Graph, name: str, kind: str) -> str:
-    if kind in _AS_DOUBLES:
+def _is_missing(graph: _Graph, name: str) -> str:
+    if graph.inputs[name].type.tensor_type.elem_type == TensorProto.DOUBLE:
         return graph.op("IsNaN", graph.column(name))
     return graph.op("Cast", graph.look_up(graph.column(name, TensorProto.STRING), {MISSING: 1}, 0), to=TensorProto.BOOL)
 

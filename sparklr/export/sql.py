@@ -1,11 +1,13 @@
 """A model in Spark SQL: its columns are encoded, summed into margins, and turned into an outcome."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
 from sparklr.data.arrays import MISSING
-from sparklr.data.inputs import HashedColumns, NumberColumn
+from sparklr.data.inputs import HashedInput, LevelColumn, LevelInput, NumberColumn, TimePart
+from sparklr.data.kinds import Kind
 from sparklr.data.spelling import NO_BREAK_SPACES
 from sparklr.errors import InputError, listing
 from sparklr.export.spellings import ASCII_TWINS, all_spellings, spellings, usual_spellings
@@ -14,15 +16,20 @@ from sparklr.model.column_types import OF_KIND, SQL_NAMES, ColumnType, accepted_
 from sparklr.model.fitted import FittedModel
 from sparklr.model.scorer import Scorer
 from sparklr.terms.ops import (
+    Bucket,
     Cross,
+    Function,
     Group,
     Impute,
     Index,
     Indicators,
+    Interpolate,
+    IsInvalid,
     IsMissing,
     IsUnseen,
     LookUp,
     Multiply,
+    Named,
     Positions,
     Scalar,
     Value,
@@ -38,7 +45,7 @@ def expression(fitted: FittedModel) -> str:
     """Return one expression over the raw columns, whose value is a struct of prediction and probability."""
     scorer = fitted.scorer
     for feature in scorer.spec.vectors:
-        if isinstance(feature, HashedColumns):
+        if isinstance(feature, HashedInput):
             raise InputError(
                 f"SQL cannot express this model: it has no function that hashes {listing(feature.columns)} as "
                 "sparklr does. Train without `hash`, or score with sparklr."
@@ -49,12 +56,16 @@ def expression(fitted: FittedModel) -> str:
             f"SQL cannot express this model: Spark could not plan its {count:,} coefficients; the limit is "
             f"{MAX_COEFFICIENTS:,}. Export it to onnx, or score with sparklr."
         )
-    lowering = Lowering(scorer, fitted.read_spec.kinds, column, "row{stage}_.")
+    lowering = Lowering(scorer, fitted.read_spec.kinds, partial(_reference, fitted), "row{stage}_.")
     text = let("margin_", lowering.margin, "\n" + outcome(scorer, "margin_"))
-    for stage, values in reversed(list(enumerate(lowering.stages))):
+    for stage, values in reversed([pair for pair in enumerate(lowering.stages) if pair[1]]):
         row = "named_struct(\n" + ",\n".join(f"'{name}', {value}" for name, value in values.items()) + "\n)"
         text = let(f"row{stage}_", row if stage else f"case\n{_type_checks(fitted)}else {row} end", "\n" + text)
     return f"{MARK}\n{text}\n"
+
+
+def _reference(fitted: FittedModel, name: str) -> str:
+    return ".".join(map(column, fitted.read_spec.fields.get(name, [name])))
 
 
 def _type_checks(fitted: FittedModel) -> str:
@@ -66,7 +77,9 @@ def _type_checks(fitted: FittedModel) -> str:
         words = [word for kind in sorted(types) for word in SQL_NAMES[kind]]
         pattern = f"^({'|'.join([*words, *SQL_NAMES[ColumnType.NULL]])})(?![a-z])"
         complaint = string(f"Column {name} should be as in training: {', '.join(words)}.")
-        branches.append(f"when typeof({column(name)}) not rlike '{pattern}' then raise_error({complaint})\n")
+        branches.append(
+            f"when typeof({_reference(fitted, name)}) not rlike '{pattern}' then raise_error({complaint})\n"
+        )
     return "".join(branches)
 
 
@@ -86,6 +99,8 @@ class Lowering:
         if not scorer.imputes and scorer.scalar_columns:
             gaps = (missing(raw(name), kinds[name] == "numeric") for name in scorer.scalar_columns)
             addends.append([self._named(total([f"if({gap}, {NAN}, 0D)" for gap in gaps]))] * n_outputs)
+        if checks := [f"if({self._scalar(check)} > 0, {NAN}, 0D)" for check in scorer.checks]:
+            addends.append([self._named(total(checks))] * n_outputs)
         margins = [total(terms) for terms in zip(*addends, strict=True)]
         self.margin = margins[0] if scorer.family.one_output else array(margins)
 
@@ -102,6 +117,15 @@ class Lowering:
         match op:
             case NumberColumn(name):
                 return _number(self._raw(name))
+            case Function("clip", value, (low, high)):
+                # To Spark, NaN is larger than any number, so `least` alone would lose it.
+                return f"-greatest(-greatest({self._scalar(value)}, {double(low)}), {double(-high)})"
+            case Function(function, value):
+                return f"coalesce({'ln' if function == 'log' else function}({self._scalar(value)}), {NAN})"
+            case IsInvalid(value, bound, inclusive):
+                given = self._scalar(value)
+                below = "" if bound is None else f" or {given} {'<' if inclusive else '<='} {double(bound)}"
+                return f"if(abs({given}) = double('inf'){below}, 1D, 0D)"
             case Impute(value, fill):
                 return f"nanvl({self._scalar(value)}, {double(fill)})"
             case IsMissing(value):
@@ -117,10 +141,23 @@ class Lowering:
                 key = f"bigint({self._index(op.factors[0])})"
                 for factor, radix in zip(op.factors[1:], op.radices[1:], strict=True):
                     key = f"({key} * {radix} + {self._index(factor)})"
-                self._indices[op] = self._named(_place([f"{cell}L" for cell in op.keys], key), stage=1)
+                self._indices[op] = self._named(_place([f"{cell}L" for cell in op.keys], key), stage=2)
+            elif isinstance(op, Bucket):
+                value, places = self._named(self._scalar(op.value)), list(map(str, op.places))
+                self._indices[op] = self._named(
+                    f"if(isnan({value}), {places[-1]}, {_bisect(value, op.edges, places)})", stage=1
+                )
             else:
-                self._indices[op] = self._named(_look_up(op, self._kinds[op.name], self._raw(op.name)))
+                self._indices[op] = self._named(_look_up(op, *self._levels(op.column)))
         return self._indices[op]
+
+    def _levels(self, source: LevelInput) -> tuple[str, str]:
+        """Return the kind and the SQL of the value whose levels are looked up."""
+        if not isinstance(source, TimePart):
+            return self._kinds[source.name], self._raw(source.name)
+        time = self._raw(source.column)
+        in_utc = f"if(typeof({time}) = 'timestamp', {_in_utc(time)}, cast({time} as timestamp_ntz))"
+        return "numeric", f"({source.part}({in_utc}){' + 1' * (source.part == 'weekday')})"
 
     def _addend(self, group: Group, coef: np.ndarray) -> list[str]:
         """Return the group's part of the margin, for each output."""
@@ -131,6 +168,24 @@ class Lowering:
             case Indicators(index, _, slope):
                 times = "" if slope is None else f" * {self._scalar(slope.value)}"
                 return [f"{array(map(double, row))}[{self._index(index)}]{times}" for row in coef]
+            case Interpolate(_, scalar, knots):
+                value = self._named(f"least(greatest({self._scalar(scalar)}, {double(knots[0])}), {double(knots[-1])})")
+                left = self._named(_bisect(value, knots[1:-1], list(map(str, range(len(knots) - 1)))), stage=1)
+                along = self._named(
+                    f"({value} - {array(map(double, knots))}[{left}]) / {array(map(double, np.diff(knots)))}[{left}]",
+                    stage=2,
+                )
+                return [
+                    f"({array(map(double, row))}[{left}] + {array(map(double, np.diff(row)))}[{left}] * {along})"
+                    for row in coef
+                ]
+            case Named(source):
+                entries = self._named(_entries(group, self._kinds[source.name], self._raw(source.name)))
+                sums = (
+                    f"aggregate({entries}, 0D, (a_, e_) -> a_ + {array(map(double, [*row, 0]))}[e_.place] * e_.value)"
+                    for row in coef
+                )
+                return [f"coalesce({each}, 0D)" for each in sums]
             case Positions():
                 value = self._named(_array(group, self._raw(group.vector.name)))
                 return [_dot(value, row) for row in group.by_position(coef)]
@@ -185,6 +240,27 @@ def _dot(value: str, coef: np.ndarray) -> str:
     return f"coalesce(aggregate({products}, 0D, (a_, x_) -> a_ + x_), {NAN})"
 
 
+def _bisect(value: str, edges: np.ndarray, outcomes: list[str]) -> str:
+    """Return the outcome of the interval that the value lies in, by a binary search."""
+    if not len(edges):
+        return outcomes[0]
+    half = len(edges) // 2
+    below, above = _bisect(value, edges[:half], outcomes), _bisect(value, edges[half + 1 :], outcomes[half + 1 :])
+    return f"if({value} < {double(edges[half])}, {below}, {above})"
+
+
+def _entries(group: Named, kind: str, raw: str) -> str:
+    """Return an array with the place and the value of each of a row's entries."""
+    items, name, value = f"filter({raw}, x_ -> x_ is not null)", "x_", "1D"
+    if kind != Kind.SET:
+        items, name = f"filter(map_entries({raw}), x_ -> x_.value is not null)", "concat(x_.key, '=', x_.value)"
+    if kind == Kind.NAMED_NUMBERS:
+        name, value = "x_.key", "nanvl(double(x_.value), 0D)"
+    place = _look_up(LookUp(LevelColumn(group.column.name), group.levels), Kind.TEXT, name)
+    entries = f"transform({items}, x_ -> named_struct('place', {place}, 'value', {value}))"
+    return f"array_distinct({entries})" if kind == Kind.SET else entries
+
+
 def _place(listed: list[str], value: str) -> str:
     """Return the value's place in the list, or the list's length. Spark counts from 1, and gives 0 for neither."""
     return f"pmod(int(array_position({array(listed)}, {value})) - 1, {len(listed) + 1})"
@@ -231,11 +307,15 @@ def _number_level(level: str) -> str:
     return string(level) if level.lstrip("-").isdigit() else f"string({double(float(level))})"
 
 
+def _in_utc(instant: str) -> str:
+    return (
+        f"timestamp_ntz'1970-01-01 00:00:00' + unix_micros(cast({instant} as timestamp)) * interval '0.000001' second"
+    )
+
+
 def _time_value(value: str) -> str:
     # An instant is spelled in UTC, whatever the session's zone.
-    micros = f"unix_micros(cast({value} as timestamp))"
-    in_utc = f"timestamp_ntz'1970-01-01 00:00:00' + {micros} * interval '0.000001' second"
-    return f"if(typeof({value}) = 'timestamp', string({in_utc}), string({value}))"
+    return f"if(typeof({value}) = 'timestamp', string({_in_utc(value)}), string({value}))"
 
 
 def _time_level(level: str) -> str:

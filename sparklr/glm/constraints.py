@@ -11,7 +11,7 @@ from sparklr.glm.formulation import Bounds, bounded_columns
 from sparklr.glm.labels import class_index
 from sparklr.glm.problem import Problem
 from sparklr.terms.encoder import Encoder
-from sparklr.terms.ops import Indicators
+from sparklr.terms.ops import Factor, Indicators
 
 
 def bounds_of(dataset: Dataset, problem: Problem) -> Bounds | None:
@@ -51,25 +51,48 @@ def reference_levels(encoder: Encoder, intercept: bool, avoid: np.ndarray, bound
     if bounds is not None:
         cost += 4 * ((bounds[0] > 0) | (bounds[1] < 0)).any(axis=0)
     levels = {}
-    # Without an intercept, the first category stands in for one, and keeps all its levels.
-    for span, group in list(encoder.main_effects.values())[0 if intercept else 1 :]:
-        if cost[span].min() >= 4:
+    for factor in {factor.name: factor for _, factor, _ in _contrasted(encoder, intercept)}.values():
+        own = encoder.main_effects.get(factor.name)
+        costs = np.zeros(1) if own is None else cost[own[0]]
+        if factor.reference is None and costs.min() >= 4:
             raise InputError(
-                f"`bounds` keeps every level of {group.name!r} away from 0. A level's bounds are against a "
+                f"`bounds` keeps every level of {factor.name!r} away from 0. A level's bounds are against a "
                 "reference level, so leave one of them unbounded."
             )
-        if group.size > 1:
-            levels[group.name] = group.factors[0].levels[int(cost[span].argmin())].as_py()
+        if factor.size > 1:
+            first = factor.levels[int(costs.argmin())].as_py()
+            levels[factor.name] = first if factor.reference is None else factor.reference
     return levels
 
 
-def reference_columns(encoder: Encoder, levels: dict[str, str], bounds: Bounds | None) -> np.ndarray:
+def _contrasted(encoder: Encoder, intercept: bool) -> list[tuple[slice, Factor, np.ndarray]]:
+    """Return each group's factors that have a reference in it, with the level that each column stands for.
+
+    As in R, a factor has one if the model also has the term without that factor. So a + a:x has a slope for
+    every level of a, and a + x + a:x has slopes against the reference's.
+    """
+    groups = encoder.placed(Indicators)
+    # Without an intercept, the first category stands in for one, and keeps all its levels.
+    stand_in = next((span for span, _ in encoder.main_effects.values()), None)
+    present = {frozenset(group.variables) for _, group in groups} | {frozenset([name]) for name in encoder.values}
+    return [
+        (span, factor, places)
+        for span, group in groups
+        for factor, places in zip(group.factors, group.places(), strict=True)
+        if (
+            intercept or span != stand_in
+            if group.is_main_effect
+            else frozenset(group.variables) - {factor.name} in present
+        )
+    ]
+
+
+def reference_columns(encoder: Encoder, intercept: bool, levels: dict[str, str], bounds: Bounds | None) -> np.ndarray:
     """Flag the columns of the reference ``levels``, and of every interaction with one."""
     references = np.zeros(encoder.width, bool)
-    for span, group in encoder.placed(Indicators):
-        for factor, places in zip(group.factors, group.places(), strict=True):
-            if factor.name in levels:
-                references[span] |= places == factor.levels.index(levels[factor.name]).as_py()
+    for span, factor, places in _contrasted(encoder, intercept):
+        if factor.name in levels:
+            references[span] |= places == factor.levels.index(levels[factor.name]).as_py()
     return references & _may_be_zero(bounds)
 
 
@@ -77,14 +100,15 @@ def _may_be_zero(bounds: Bounds | None) -> np.ndarray | np.bool_ | bool:
     return bounds is None or ((bounds[0] <= 0) & (bounds[1] >= 0)).all(axis=0)
 
 
-def bounded_references(encoder: Encoder, levels: dict[str, str], bounds: Bounds | None) -> np.ndarray:
+def bounded_references(encoder: Encoder, intercept: bool, levels: dict[str, str], bounds: Bounds | None) -> np.ndarray:
     """Flag the reference columns that even a penalised fit holds at 0, as some bound would mean nothing otherwise."""
     if not (bounded := bounded_columns(bounds, encoder.width)).any():
         return bounded
     pairs = zip(encoder.terms, encoder.spans, strict=True)
     affected = {name for term, span in pairs if bounded[span].any() for name in term.columns}
     affected |= {name for term in encoder.terms if affected & set(term.columns) for name in term.columns}
-    return reference_columns(encoder, {key: level for key, level in levels.items() if key in affected}, bounds)
+    affected |= {term.name for term in encoder.terms if affected & set(term.columns)}
+    return reference_columns(encoder, intercept, {key: levels[key] for key in levels.keys() & affected}, bounds)
 
 
 def term_names(encoder: Encoder, flags: np.ndarray) -> list[str]:

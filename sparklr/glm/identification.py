@@ -57,7 +57,7 @@ def with_bounded_references(formulation: Formulation) -> tuple[Formulation, Refe
     """A penalised fit has a coefficient for every level, except where a bound needs a reference to hold against."""
     encoder, bounds = formulation.dataset.encoder, formulation.bounds
     levels = reference_levels(encoder, formulation.problem.intercept, np.zeros(encoder.width, bool), bounds)
-    references = ReferenceLevels(levels, bounded_references(encoder, levels, bounds))
+    references = ReferenceLevels(levels, bounded_references(encoder, formulation.problem.intercept, levels, bounds))
     return replace(formulation, pinned=formulation.pinned | references.columns), references
 
 
@@ -71,7 +71,9 @@ def _identified(formulation: Formulation, avoid: np.ndarray) -> tuple[Formulatio
     """Pin the reference levels and class, without which an unpenalised fit has no single answer."""
     encoder, bounds = formulation.dataset.encoder, formulation.bounds
     levels = _unpenalised(formulation, reference_levels(encoder, formulation.problem.intercept, avoid, bounds))
-    references = ReferenceLevels(levels, reference_columns(encoder, levels, bounds) & ~formulation.in_blocks)
+    references = ReferenceLevels(
+        levels, reference_columns(encoder, formulation.problem.intercept, levels, bounds) & ~formulation.in_blocks
+    )
     # Bounds on a softmax are on each class's own coefficients, as they are when there is a penalty.
     pinned, every_class = formulation.pinned | references.columns, bounds is not None
     return replace(formulation, pinned=pinned, every_class=every_class), references

@@ -10,12 +10,12 @@ from scipy.sparse import csr_array
 from sparklr.data.arrays import MISSING, Coded
 from sparklr.data.block import Block
 from sparklr.data.hashing import hash_text
-from sparklr.data.inputs import HashedColumns, VectorInput
+from sparklr.data.inputs import HashedColumns, VectorColumn, VectorInput
 from sparklr.data.spec import ModelSpec
 from sparklr.data.statistics import Levels, Statistics
 from sparklr.data.vectors import Vectors
 from sparklr.model.fitted import FittedModel
-from sparklr.terms.ops import Positions
+from sparklr.terms.ops import Named, Positions
 
 # This many leading positions of a vector are each checked as a number.
 _POSITIONS = 100
@@ -107,10 +107,15 @@ def sample_of(block: Block, spec: ModelSpec, chosen: np.ndarray, rows: np.ndarra
         if isinstance(feature, HashedColumns):
             categories |= _buckets(feature, matrix)
             continue
+        if vectors.names is not None:
+            entry = _one_position(matrix, block.digest, vectors.names)
+            categories[feature.name], numbers[f"{feature.name} (norm)"] = entry, np.sqrt(matrix.power(2).sum(axis=1))
+            continue
         if vectors.width and vectors.width > _POSITIONS:
             categories[position_names(feature)[0]] = _one_position(matrix, block.digest)
         numbers[f"{feature.name} (norm)"] = np.sqrt(matrix.power(2).sum(axis=1))
-        numbers |= {f"{feature.name}[{at}]": values for at, values in enumerate(matrix[:, :_POSITIONS].toarray().T)}
+        leading = matrix[:, : _POSITIONS * isinstance(feature, VectorColumn)].toarray().T
+        numbers |= {f"{feature.name}[{at}]": values for at, values in enumerate(leading)}
     return Sample(rows, tuple(numbers), np.array(list(numbers.values())).reshape(-1, len(chosen)), categories)
 
 
@@ -125,6 +130,8 @@ def known_levels(fitted: FittedModel) -> dict[str, pa.Array]:
     """Return the levels that the model has a coefficient for, in each category of a sample."""
     encoder = fitted.scorer.encoder
     known = {op.name: pa.concat_arrays([op.levels, pa.array([MISSING])]) for op in encoder.look_ups}
+    for _, named in encoder.placed(Named):
+        known[named.column.name] = pa.concat_arrays([named.levels, pa.array([MISSING])])
     for _, vector in encoder.placed(Positions):
         positions = pa.concat_arrays([pa.array(vector.positions()).cast(pa.string()), pa.array([MISSING])])
         known |= dict.fromkeys(position_names(vector.vector), positions)
@@ -151,15 +158,16 @@ def _buckets(feature: HashedColumns, matrix: csr_array) -> dict[str, Coded]:
     return categories
 
 
-def _one_position(matrix: csr_array, seed: int) -> Coded:
+def _one_position(matrix: csr_array, seed: int, names: pa.Array | None = None) -> Coded:
     lengths = np.diff(matrix.indptr)
     entry = matrix.indptr[:-1] + (np.random.default_rng([seed, 1]).random(len(lengths)) * lengths).astype(int)
-    return _as_category(np.append(matrix.indices, 0)[entry], lengths == 0)
+    return _as_category(np.append(matrix.indices, 0)[entry], lengths == 0, names)
 
 
-def _as_category(positions: np.ndarray, missing: np.ndarray) -> Coded:
+def _as_category(positions: np.ndarray, missing: np.ndarray, names: pa.Array | None = None) -> Coded:
     used, codes = np.unique(np.where(missing, -1, positions), return_inverse=True)
-    return Coded(codes, pa.array(used, mask=used < 0).cast(pa.string()).fill_null(MISSING))
+    places = pa.array(used, mask=used < 0)
+    return Coded(codes, (places.cast(pa.string()) if names is None else names.take(places)).fill_null(MISSING))
 
 
 def _concatenate(pieces: list[Coded]) -> Coded:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.data.arrays import MISSING
-from sparklr.data.inputs import HashedColumns
+from sparklr.data.inputs import HashedInput
 from sparklr.lifecycle.feature_checks import regimes_of
 from sparklr.lifecycle.feature_history import FeatureHistory, calendar_features, turnover
 from sparklr.lifecycle.feature_stats import FeatureStats, feature_stats, intervals
@@ -122,7 +122,7 @@ class TableStats:
     def known_shares(self, name: str, fitted: FittedModel, known: dict[str, pa.Array]) -> list[float]:
         """Return each interval's share of rows whose level the model knows, corrected for hash collisions."""
         hashed = [
-            terms for _, terms in fitted.scorer.encoder.placed(Positions) if isinstance(terms.vector, HashedColumns)
+            terms for _, terms in fitted.scorer.encoder.placed(Positions) if isinstance(terms.vector, HashedInput)
         ]
         by_chance = sum(terms.size / terms.width for terms in hashed if name in position_names(terms.vector))
         if by_chance > 0.8:

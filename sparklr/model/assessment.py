@@ -10,6 +10,7 @@ from sparklr.data.block import Block
 from sparklr.data.statistics import RowCounts
 from sparklr.metrics.sums import MetricSums, Scored, tally
 from sparklr.model.scorer import Scorer
+from sparklr.terms.domains import failures
 
 
 @dataclass
@@ -45,6 +46,9 @@ def assess(
             if block.held_out != held_out or not block.n_rows or block.faults:
                 continue
             rows = scorer.encoder.evaluator(block)
+            if invalid := failures(rows, scorer.checks):
+                row_counts.faults += invalid
+                continue
             unseen.update(scorer.encoder.unseen_counts(rows))
             imputed.update(
                 {scorer.spec.numbers[i].name: int(block.n_missing[i]) for i in np.flatnonzero(block.n_missing)}

@@ -12,9 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.data.arrays import MISSING, as_text
-from sparklr.data.inputs import HashedColumns
+from sparklr.data.inputs import TimePart, VectorColumn
+from sparklr.data.kinds import ENTRY_KINDS, Kind
 from sparklr.data.levels import NUMBER, WHOLE_NUMBER, first_rounded, number_levels
 from sparklr.errors import InputError
+from sparklr.tables.conversion import sql_type
 from sparklr.terms.encoder import Encoder
 
 if TYPE_CHECKING:
@@ -32,6 +34,9 @@ class ColumnType(StrEnum):
     DATE = "dates"
     TIMESTAMP = "timestamps"
     VECTOR = "a vector"
+    SET = Kind.SET
+    NAMED_NUMBERS = Kind.NAMED_NUMBERS
+    NAMED_LEVELS = Kind.NAMED_LEVELS
     NULL = "all null"
     OTHER = "of a type that cannot be a feature"
 
@@ -49,6 +54,7 @@ OF_KIND: dict[str, Types] = {
     "boolean": frozenset({ColumnType.BOOLEAN}),
     "a date or time": _TIMES,
     "a vector": frozenset({ColumnType.VECTOR}),
+    **{kind: frozenset({ColumnType(kind)}) for kind in ENTRY_KINDS},
 }
 # The word that each type's name starts with in Spark SQL.
 SQL_NAMES = {
@@ -60,11 +66,16 @@ SQL_NAMES = {
     ColumnType.DATE: ("date",),
     ColumnType.TIMESTAMP: ("timestamp",),
     ColumnType.VECTOR: ("array", "vector"),
+    ColumnType.SET: ("array",),
+    ColumnType.NAMED_NUMBERS: ("map",),
+    ColumnType.NAMED_LEVELS: ("map",),
     ColumnType.NULL: ("void",),
 }
 
 
 def of_sql(name: str) -> ColumnType:
+    if (nested := Kind.of(name)) in ENTRY_KINDS:
+        return ColumnType(nested)
     word = re.split("[^a-z]", name, maxsplit=1)[0]
     return next((kind for kind, words in SQL_NAMES.items() if word in words), ColumnType.OTHER)
 
@@ -76,8 +87,12 @@ def of_arrow(kind: pa.DataType) -> ColumnType:
         return ColumnType.DOUBLE if kind.bit_width == 64 else ColumnType.FLOAT
     if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
         return ColumnType.EXACT
+    if pa.types.is_struct(kind) and sql_type(kind) != "vector":
+        # Arrow makes structs of Python's dicts, which stand for maps.
+        values = {of_arrow(field.type) for field in kind} - {ColumnType.NULL}
+        return ColumnType.NAMED_LEVELS if values - _NUMBERS else ColumnType.NAMED_NUMBERS if values else ColumnType.NULL
     if pa.types.is_nested(kind):
-        return ColumnType.VECTOR
+        return ColumnType.NULL if sql_type(kind) == "array<void>" else of_sql(sql_type(kind))
     if "string" in str(kind) or "binary" in str(kind):
         return ColumnType.TEXT
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
@@ -123,7 +138,13 @@ def accepted_types(fitted: "FittedModel") -> dict[str, Types]:
         accepted[name] = types | {ColumnType.TEXT} if as_text_too else types
     for vector in scorer.spec.vectors:
         for name in vector.columns:
-            accepted[name] = _hashable(fitted, name) if isinstance(vector, HashedColumns) else OF_KIND["a vector"]
+            accepted[name] = OF_KIND["a vector"] if isinstance(vector, VectorColumn) else _hashable(fitted, name)
+    for part in (category for category in scorer.spec.categories if isinstance(category, TimePart)):
+        accepted[part.column] = scorer.level_types.get(
+            part.column, _TIMES - {ColumnType.DATE} if part.part == "hour" else _TIMES
+        )
+    for number in scorer.spec.numbers:
+        accepted[number.name] &= _NUMBERS
     return accepted
 
 
@@ -136,7 +157,7 @@ def _hashable(fitted: "FittedModel", name: str) -> Types:
 def level_types(encoder: Encoder) -> dict[str, Types]:
     """Return, for each column of a category, the types other than text that can spell its levels."""
     types: dict[str, Types] = {}
-    for look_up in encoder.look_ups:
+    for look_up in (op for op in encoder.look_ups if not isinstance(op.column, TimePart)):
         levels = set(look_up.levels.to_pylist()) - {MISSING}
         types[look_up.name] = _able_to_spell(levels, look_up.column.exact) if levels else _LEVELS
     return types

@@ -15,8 +15,8 @@ def log_odds_ratios(scorer: Scorer, references: References) -> np.ndarray:
     """Return the coefficients that give the same predictions with every reference at 0, as in treatment coding."""
     coef, encoder = scorer.coef - (scorer.coef[0] if scorer.family.shift_invariant else 0), scorer.encoder
     spans, places = {name: span for name, (span, _) in encoder.main_effects.items()}, {}
-    for name, level in references.levels.items():
-        place = encoder.main_effects[name][1].factors[0].levels.index(level).as_py()
+    for name in references.levels.keys() & spans:
+        place = encoder.main_effects[name][1].factors[0].levels.index(references.levels[name]).as_py()
         if spans[name].start + place not in references.columns:
             places[name] = place
     pairs = unseen_pairs(encoder, coef) if places else {}

@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from dataclasses import dataclass, field
 
-from sparklr.data.inputs import HashedColumns
 from sparklr.model.fitted import FittedModel
 
 log = logging.getLogger(__name__)
@@ -54,8 +53,8 @@ def warn_of_faults(fitted: FittedModel, counts: Counts) -> None:
 
 
 def _emptier_than_in_training(fitted: FittedModel, name: str, count: int, n_rows: int, share: float) -> bool:
-    if any(isinstance(each, HashedColumns) and name in each.columns for each in fitted.scorer.spec.vectors):
-        # Training does not count the gaps of a hashed column, which may always have been sparse.
+    if any(name in each.columns for each in fitted.scorer.spec.vectors):
+        # Training does not count the missing values of a hashed or nested column, which may always have been sparse.
         return count == n_rows >= FEWEST_ROWS
     before = fitted.result.data.imputed.get(name, 0) / fitted.result.rows
     return n_rows - count < (1 - share) * (1 - before) * n_rows and before**n_rows < _CHANCE

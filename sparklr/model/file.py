@@ -9,7 +9,16 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from sparklr.data.classes import Classes
-from sparklr.data.inputs import HashedColumns, LevelColumn, NumberColumn, VectorColumn
+from sparklr.data.inputs import (
+    EntriesColumn,
+    HashedColumns,
+    HashedEntries,
+    LevelColumn,
+    NumberColumn,
+    TimePart,
+    VectorColumn,
+)
+from sparklr.data.kinds import Kind
 from sparklr.data.spec import Span, Split, Trials
 from sparklr.errors import InputError
 from sparklr.families.registry import FAMILIES
@@ -29,6 +38,13 @@ _NODES: dict[str, Any] = {
     "levels": LevelColumn,
     "vector": VectorColumn,
     "hashed": HashedColumns,
+    "time_part": TimePart,
+    "entries": EntriesColumn,
+    "hashed_entries": HashedEntries,
+    "function": ops.Function,
+    "bucket": ops.Bucket,
+    "named": ops.Named,
+    "interpolate": ops.Interpolate,
     "impute": ops.Impute,
     "is_missing": ops.IsMissing,
     "multiply": ops.Multiply,
@@ -44,7 +60,16 @@ _NODES: dict[str, Any] = {
     "trials": Trials,
 }
 _TAGS = {kind: tag for tag, kind in _NODES.items()}
-_KINDS = {"number": "numeric", "text": "text", "boolean": "boolean", "time": "a date or time", "vector": "a vector"}
+_KINDS: dict[str, str] = {
+    "number": Kind.NUMBER,
+    "text": Kind.TEXT,
+    "boolean": Kind.BOOLEAN,
+    "time": Kind.TIME,
+    "vector": Kind.VECTOR,
+    "set": Kind.SET,
+    "named_numbers": Kind.NAMED_NUMBERS,
+    "named_levels": Kind.NAMED_LEVELS,
+}
 
 
 def encode(model: FittedModel) -> bytes:
@@ -68,6 +93,7 @@ def encode(model: FittedModel) -> bytes:
         "negative_rate": read_spec.negative_rate,
         "kinds": {name: kind_tags[kind] for name, kind in read_spec.kinds.items()},
         "types": read_spec.types,
+        "fields": read_spec.fields,
         "reading": read_spec.reading,
         "result": json.loads(TypeAdapter(FitResult).dump_json(model.result)),  # as `--json` documents it
     }
@@ -88,7 +114,17 @@ def decode(content: bytes, name: object) -> FittedModel:
         read_spec = ReadSpec(
             *(
                 saved[key]
-                for key in ("label", "weight", "split", "negative_rate", "kinds", "reading", "types", "trials")
+                for key in (
+                    "label",
+                    "weight",
+                    "split",
+                    "negative_rate",
+                    "kinds",
+                    "reading",
+                    "types",
+                    "trials",
+                    "fields",
+                )
             )
         )
         return FittedModel(scorer, read_spec, contents.result(), references, contents.table, saved["covariance"])
@@ -138,7 +174,9 @@ def _loaded(contents: Contents, name: object) -> dict[str, Any]:
             raise InputError(f"{name} has a kind of term from a newer sparklr. Upgrade sparklr to read it.")
         nodes.append(_NODES[tag](*map(load, operands)))
     loaded = {key: load(footer[key]) for key in ("encoder", "covariance", "reference_columns", "trials", "split")}
-    return footer | loaded | {"kinds": {column: _KINDS[tag] for column, tag in footer["kinds"].items()}}
+    return (
+        {"fields": {}} | footer | loaded | {"kinds": {column: _KINDS[tag] for column, tag in footer["kinds"].items()}}
+    )
 
 
 def _coef(table: pa.Table, encoder: Encoder, references: References, n_outputs: int) -> np.ndarray:

@@ -23,6 +23,7 @@ class ReadSpec:
     reading: dict[str, Any] = field(default_factory=dict)  # what the file's reader wants remembered
     types: dict[str, str] = field(default_factory=dict)  # each feature column's SQL type in training
     trials: Trials | None = None
+    fields: dict[str, list[str]] = field(default_factory=dict)  # for each column that is a struct's field, its path
 
 
 @dataclass(frozen=True)

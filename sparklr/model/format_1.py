@@ -30,7 +30,14 @@ def migrated(footer: dict[str, Any]) -> dict[str, Any]:
     if split := footer["recipe"]["split"]:
         spans = (Span(split[name]["start"], split[name]["end"]) for name in ("train", "holdout"))
         split = Split(split["column"], split["by"], *spans)
-    added: dict[str, Any] = {"imputes": True, "covariance": None, "reference_levels": {}, "trials": None, "types": {}}
+    added: dict[str, Any] = {
+        "imputes": True,
+        "covariance": None,
+        "reference_levels": {},
+        "trials": None,
+        "types": {},
+        "fields": {},
+    }
     return added | footer | footer["listing"] | footer["recipe"] | {"encoder": encoder, "split": split}
 
 

@@ -13,7 +13,7 @@ from sparklr.tables.arrow import ArrowTable
 
 def predict_proba(fitted: FittedModel, rows: Any) -> np.ndarray:
     """Return an array shaped (n_rows, classes), with NaN for a row that cannot be scored."""
-    source = ArrowTable.of(rows)
+    source = ArrowTable.of(rows).with_fields(fitted.scorer.spec.columns)
     table = source.select(fitted.scorer.spec.columns, "model's column")
     types = {field.name: (of_arrow(field.type), field.type) for field in table.schema}
     check_types(fitted, types, source.is_all_missing)

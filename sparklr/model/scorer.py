@@ -14,6 +14,7 @@ from sparklr.data.spec import ModelSpec
 from sparklr.families.base import Family
 from sparklr.model.column_types import Types, level_types
 from sparklr.model.unseen_pairs import unseen_pairs
+from sparklr.terms.domains import Checks, checks_for
 from sparklr.terms.encoder import Encoder
 from sparklr.terms.evaluation import Evaluator
 from sparklr.terms.ops import Group, Indicators
@@ -42,6 +43,11 @@ class Scorer:
     @cached_property
     def level_types(self) -> dict[str, Types]:
         return level_types(self.encoder)
+
+    @cached_property
+    def checks(self) -> Checks:
+        """A row that fails any of these has no score."""
+        return checks_for(self.encoder.terms)
 
     @cached_property
     def _corrections(self) -> list[tuple[Indicators, np.ndarray]]:
@@ -86,6 +92,8 @@ class Scorer:
             margin += block.offset
         if not (finite := np.isfinite(margin)).all():
             margin[:, ~finite.all(axis=0)] = np.nan
+        for check in self.checks:
+            margin[:, rows.scalar(check) > 0] = np.nan
         if block.broken is not None:
             margin[:, block.broken] = np.nan
         return margin

@@ -11,7 +11,7 @@ from sparklr.settings.training import FitSettings
 
 
 class RetrainSettings(FitSettings):
-    features: Names | None = setting(None, "Numeric, boolean, string, array or Vector columns. Required.")
+    features: Names | None = setting(None, "Numeric, boolean, string, array or Vector columns. Required, or `formula`.")
     store: Path = setting(..., "The store of versions. A new or empty folder becomes one.", "DIR")
     run_id: str = setting(..., "Names this run. Running it again resumes it, or repeats its decision.", "ID")
     max_regression: float = setting(
@@ -28,10 +28,10 @@ class RetrainSettings(FitSettings):
 
     @model_validator(mode="after")
     def _safe_to_leave_alone(self) -> Self:
-        if not self.features:
+        if not (self.names_every_feature and (self.features or self.formula)):
             raise ValueError(
-                "Retraining needs `features` (--features A,B,...), so that a column added to the table "
-                "never enters the model unasked."
+                "Retraining needs `features` (--features A,B,...) or a `formula` with no dot, so that a column "
+                "added to the table never enters the model unasked."
             )
         if not (self.time or self.id):
             raise ValueError("Retraining needs a holdout to judge on. Set `time` (--time COL) or `id` (--id COL).")

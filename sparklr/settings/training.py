@@ -5,16 +5,20 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
+from sparklr.formula import parse
 from sparklr.settings.base import Names, Path, Settings, setting
 from sparklr.settings.reading import DataSettings
 from sparklr.settings.values import Bounds, ClassWeights, Duration, Holdout, Moment, Penalties
 
 
 class ColumnSettings(Settings):
+    formula: str | None = setting(None, "The label and the terms, as in 'late ~ s(hour) + carrier * origin'.", "TEXT")
     label: str = setting("label", "A column of any type, or a SQL expression such as 'arr_delay > 15'.", "COL")
     positive: Any = setting(None, "Which of two classes is positive.", "CLASS", "the second in sorted order")
     features: Names | None = setting(
-        None, "Numeric, boolean, string, array or Vector columns.", shown="every column with no other role"
+        None,
+        "Numeric, boolean, string, array, map or Vector columns, or fields such as a.b.",
+        shown="every column with no other role",
     )
     exclude: Names = setting((), "Columns to leave out of the features.")
     categorical: Names = setting((), "Numeric or date columns to treat as categories.")
@@ -43,9 +47,31 @@ class ColumnSettings(Settings):
         le=1,
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_formula(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A formula sets the label and the intercept, and takes the place of the settings that choose terms."""
+        if not isinstance(values.get("formula"), str):
+            return values
+        formula = parse(values["formula"])
+        replaced = ["features", "categorical", "hash", "degree", "interactions"] + ["label"] * bool(formula.label)
+        if both := [name for name in replaced if name in values]:
+            raise ValueError(f"`formula` takes the place of `{both[0]}`. Give one of them.")
+        return (
+            values
+            | ({"label": formula.label} if formula.label else {})
+            | ({} if formula.intercept else {"intercept": False})
+        )
+
+    @property
+    def names_every_feature(self) -> bool:
+        """Whether a column that is added to the table stays out of the model."""
+        return self.features is not None or (self.formula is not None and not parse(self.formula).has_dot)
+
     @model_validator(mode="after")
     def _columns_take_effect(self) -> Self:
-        self.needs("hash_bits", self.hash, "without `hash`")
+        self.needs("hash_bits", self.hash or self.formula, "without `hash`")
+        self.needs("exclude", not (self.formula and self.names_every_feature), "on a formula that has no dot")
         self.needs("weight_kind", self.weight, "without `weight`")
         self.needs("positive", not self.trials, "with `trials`, where a success is the positive class")
         if self.trials is not None and self.trials == self.weight:

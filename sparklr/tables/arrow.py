@@ -10,9 +10,11 @@ from operator import add
 from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparklr.data.aggregator import Sums, gather
 from sparklr.data.arrays import is_missing
+from sparklr.data.names import Names
 from sparklr.data.packing import pack
 from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError, type_name
@@ -138,7 +140,19 @@ class ArrowTable(Table):
     def _appended(self, text: str, role: str, alias: str, used: list[str]) -> Self:
         from sparklr.tables.expressions import evaluate
 
-        values, last = evaluate(text, role, self.select(used or self.names[:1]), self.names), len(self.headers)
+        return self._with_column(
+            text, evaluate(text, role, self.select(used or self.names[:1]), self.names), alias, used
+        )
+
+    def _with_field(self, name: str, path: list[str]) -> Self:
+        values = self.read(self.position(path[0]))
+        for part in path[1:]:
+            fields = [field.name for field in values.type] if pa.types.is_struct(values.type) else []
+            values = pc.struct_field(values, [Names(fields).position(part, f"field of {path[0]!r}")])
+        return self._with_column(name, plain(values), f"_sparklr_{len(self.headers)}", path[:1])
+
+    def _with_column(self, text: str, values: pa.ChunkedArray, alias: str, used: list[str]) -> Self:
+        last = len(self.headers)
         return replace(
             self,
             headers=[*self.headers, alias],

@@ -2,13 +2,14 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
-from enum import StrEnum
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
 from sparklr.data.aggregator import Blocks
+from sparklr.data.kinds import Kind
 from sparklr.data.names import Names
 from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError
@@ -19,29 +20,6 @@ NAMED_INDEX = "sparklr.named_index"  # a stored index with a name, which may be 
 CATEGORICAL = "sparklr.categorical"  # pandas' category dtype
 
 _TOKENS = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`((?:[^`]|``)*)`|(\w+)\b(?!\s*\()""")
-_NUMBER = r"((tiny|small|big)?int|float|double|decimal)\b"
-
-
-class Kind(StrEnum):
-    NUMBER = "numeric"
-    TEXT = "text"
-    BOOLEAN = "boolean"
-    VECTOR = "a vector"
-    TIME = "a date or time"
-    OTHER = "of a type that cannot be a feature"
-
-    @classmethod
-    def of(cls, sql_type: str) -> "Kind":
-        return next((kind for kind, pattern in _SQL_TYPES.items() if pattern.match(sql_type)), cls.OTHER)
-
-
-_SQL_TYPES = {
-    Kind.NUMBER: re.compile(f"{_NUMBER}|void"),
-    Kind.TEXT: re.compile("string|char|varchar"),
-    Kind.BOOLEAN: re.compile("boolean"),
-    Kind.VECTOR: re.compile(f"vector|array<{_NUMBER}"),
-    Kind.TIME: re.compile("date|timestamp"),
-}
 
 
 class Table(ABC):
@@ -120,6 +98,30 @@ class Table(ABC):
         words = words_in(text)
         used = [name for name in self.names if name.casefold() in words]
         return self._appended(text, role, f"_sparklr_{len(self.all_names)}", used)
+
+    def with_fields(self, names: Iterable[str]) -> Self:
+        """Make each name that is a path into a struct, such as a.b, usable as a column's name."""
+        table = self
+        for name in names:
+            if "." in name and not table.has(name) and (path := table.path_to(name)):
+                table = table._with_field(name, path)
+        return table
+
+    def path_to(self, name: str) -> list[str] | None:
+        """Return the struct column and the fields that a dotted name stands for, if it starts with a struct."""
+        for at in (at for at, letter in enumerate(name) if letter == "."):
+            if name[:at] in self._names and self.sql_type(name[:at]).startswith("struct"):
+                return [self.spelling(name[:at]), *name[at + 1 :].split(".")]
+        return None
+
+    def _with_field(self, name: str, path: list[str]) -> Self:
+        text, alias = ".".join(f"`{part.replace('`', '``')}`" for part in path), f"_sparklr_{len(self.all_names)}"
+        table: Any = self._appended(text, "field", alias, path[:1])
+        return replace(table, derived={**self.derived, name: (alias, path[:1])})
+
+    def feature_name(self, name: str, role: str = "column") -> str:
+        """Return a column's name as the table spells it, or a field's as it was given."""
+        return name if name in self.derived else self.spelling(name, role)
 
     def where(self, condition: str | None) -> Self:
         if condition is None:

@@ -33,6 +33,8 @@ def sql_type(kind: pa.DataType) -> str:
         return f"decimal({kind.precision},{kind.scale})"
     if pa.types.is_timestamp(kind):
         return "timestamp" if kind.tz else "timestamp_ntz"
+    if pa.types.is_map(kind):
+        return f"map<{sql_type(kind.key_type)},{sql_type(kind.item_type)}>"
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         return f"array<{sql_type(kind.value_type)}>"
     if pa.types.is_struct(kind) and [field.name for field in kind] == [field.name for field in VECTOR]:
@@ -61,6 +63,10 @@ def from_pandas(series: Any, name: str) -> Values:
         ) from None
 
 
+def _is_pairs(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], tuple)
+
+
 def _converted(series: Any) -> Values:
     dtype = series.dtype
     if hasattr(dtype, "freq"):
@@ -75,6 +81,14 @@ def _converted(series: Any) -> Values:
         # Spark's Vectors, as toPandas leaves them.
         fields = [value.__UDT__.serialize(value) if hasattr(value, "toArray") else value for value in values]
         return pa.array(fields, VECTOR, from_pandas=True)
+    elif dtype.type is np.object_ and any(map(_is_pairs, values[:100])):
+        # Maps, as Arrow's to_pandas leaves them.
+        pairs = [pair for value in values if isinstance(value, list) for pair in value]
+        return pa.array(
+            values,
+            pa.map_(*(pa.infer_type(side, from_pandas=True) for side in zip(*pairs, strict=True))),
+            from_pandas=True,
+        )
     try:
         return pa.array(values, from_pandas=True)
     except OverflowError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -42,11 +42,9 @@ Fitting = Generator[Input | Summary, Any, tuple[FittedTerm, ColumnStats]]
 
 
 class Term(Protocol):
-    """Terms are frozen dataclasses, and equal ones are fitted once."""
+    """Terms are frozen dataclasses, and equal ones are fitted once. The inputs among their fields are read for them."""
 
-    @property
-    def inputs(self) -> tuple[Input, ...]:
-        """What is read from the table for this term."""
+    interacts: ClassVar[bool] = False  # its columns are numbers or one category, so it can be a factor of a product
 
     @property
     def factors(self) -> tuple["Term", ...]:

@@ -18,7 +18,7 @@ from sparklr.linalg.column_blocks import ColumnBlock, Dense
 from sparklr.linalg.design import Design
 from sparklr.terms.base import FittedTerm
 from sparklr.terms.evaluation import Evaluator
-from sparklr.terms.ops import Group, Impute, Indicators, IsMissing, LookUp, Positions, Value
+from sparklr.terms.ops import Group, Impute, Indicators, Interpolate, IsMissing, LookUp, Named, Positions, Value
 
 GroupKind = TypeVar("GroupKind", bound=Group)
 
@@ -28,7 +28,7 @@ class Encoder:
     """The design's columns are the intercept, each term's in order, and then those for what training never saw.
 
     Each group of indicators has one of the last for its unseen levels. The very last column takes the unseen
-    positions of every vector, and its coefficient is always 0.
+    positions and entries of every vector, array and map, and its coefficient is always 0.
     """
 
     inputs: tuple[Input, ...]
@@ -66,7 +66,8 @@ class Encoder:
     @cached_property
     def look_ups(self) -> list[LookUp]:
         """The levels of every category, whether it is a term or only a factor of one."""
-        return list(dict.fromkeys(factor for _, group in self._indicators for factor in group.factors))
+        factors = dict.fromkeys(factor for _, group in self._indicators for factor in group.factors)
+        return [factor for factor in factors if isinstance(factor, LookUp)]
 
     @cached_property
     def values(self) -> dict[str, int]:
@@ -115,8 +116,14 @@ class Encoder:
         values, flags = self._value_blocks(rows)
         levels = [rows.indicators(group, span.start, self.unseen_columns[group]) for span, group in self._indicators]
         vectors = [self._vector_block(rows, group, columns) for group, columns in self._position_columns.items()]
+        others = [
+            rows.named(group, span.start, self.width - 1)
+            if isinstance(group, Named)
+            else rows.interpolated(group, span.start)
+            for span, group in self._sparse_groups
+        ]
         # Only blocks with missing values have flags, so those go last, and the other parts of all blocks line up.
-        return Design(rows.block.n_rows, (*values, *levels, *vectors, *flags))
+        return Design(rows.block.n_rows, (*values, *levels, *vectors, *others, *flags))
 
     def unseen_counts(self, rows: Evaluator) -> Counter[str]:
         """Count, for each group of indicators, the rows with a level that training never saw."""
@@ -131,11 +138,20 @@ class Encoder:
     def expands(self) -> bool:
         """Whether a design takes long enough to build that a fit should keep it between passes."""
         plain_levels = all(isinstance(group.index, LookUp) for _, group in self._indicators)
-        return self._plain_numbers is None or not plain_levels
+        # Each vector's table of columns is rebuilt by every task.
+        return (
+            self._plain_numbers is None
+            or not plain_levels
+            or len(self._sparse_groups) + len(self.placed(Positions)[1:]) > 0
+        )
 
     @cached_property
     def _indicators(self) -> list[tuple[slice, Indicators]]:
         return self.placed(Indicators)
+
+    @cached_property
+    def _sparse_groups(self) -> list[tuple[slice, Named | Interpolate]]:
+        return [(span, group) for span, group in self.groups if isinstance(group, Named | Interpolate)]
 
     @cached_property
     def _plain_numbers(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:

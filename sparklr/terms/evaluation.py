@@ -6,11 +6,28 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.sparse import csr_array
 
 from sparklr.data.block import Block
 from sparklr.data.inputs import Input, NumberColumn
-from sparklr.linalg.column_blocks import Codes
-from sparklr.terms.ops import Cross, Factor, Impute, Index, Indicators, IsMissing, IsUnseen, LookUp, Multiply, Scalar
+from sparklr.linalg.column_blocks import Codes, Sparse
+from sparklr.terms.ops import (
+    Bucket,
+    Cross,
+    Factor,
+    Function,
+    Impute,
+    Index,
+    Indicators,
+    Interpolate,
+    IsInvalid,
+    IsMissing,
+    IsUnseen,
+    LookUp,
+    Multiply,
+    Named,
+    Scalar,
+)
 
 
 class Evaluator:
@@ -22,11 +39,20 @@ class Evaluator:
         self._imputed: dict[Impute, np.ndarray] = {}
         self._coded: dict[Index, tuple[np.ndarray, np.ndarray]] = {}
 
-    @np.errstate(invalid="ignore", over="ignore")
+    @np.errstate(invalid="ignore", over="ignore", divide="ignore")
     def scalar(self, op: Scalar) -> np.ndarray:
         match op:
             case NumberColumn():
                 return self.block.numbers[:, self.slots[op]]
+            case Function("clip", value, (low, high)):
+                return self.scalar(value).clip(low, high)
+            case Function(function, value):
+                values = getattr(np, function)(self.scalar(value))
+                return np.where(values == -np.inf, np.nan, values)
+            case IsInvalid(value, bound, inclusive):
+                values = self.scalar(value)
+                below = False if bound is None else values < bound if inclusive else values <= bound
+                return (np.isinf(values) | below).astype(float)
             case Impute(value, fill):
                 if op not in self._imputed:
                     values = self.scalar(value)
@@ -50,6 +76,10 @@ class Evaluator:
                 case LookUp(column, levels):
                     coded = self.block.categories[self.slots[column]]
                     codes, places = coded.codes, pc.index_in(coded.levels, levels)
+                case Bucket(_, value, edges, by_interval):
+                    values = self.scalar(value)
+                    intervals = np.searchsorted(edges, values, side="right") + np.isnan(values)
+                    codes, places = intervals.astype(np.int32), pa.array(by_interval)
                 case Cross(factors, keys):
                     cells = self.cells(factors)
                     codes, places = cells.indices.to_numpy(), pc.index_in(cells.dictionary, pa.array(keys))
@@ -66,3 +96,19 @@ class Evaluator:
         codes, places = self.coded(group.index)
         columns = np.where(places == group.size, np.int32(unseen_column), places + np.int32(start))
         return Codes(codes, columns, None if group.slope is None else self.scalar(group.slope.value))
+
+    def interpolated(self, group: Interpolate, start: int) -> Sparse:
+        """Return the group's columns, numbered from ``start``. A row has weights at the two knots around it."""
+        knots, n_rows = group.knots, self.block.n_rows
+        values = self.scalar(group.value).clip(knots[0], knots[-1])
+        left = np.searchsorted(knots[1:-1], values, side="right").astype(np.int32)
+        along = (values - knots.take(left)) / np.diff(knots).take(left)
+        entries = np.column_stack([1 - along, along]).ravel(), np.column_stack([left, left + 1]).ravel()
+        matrix = csr_array((*entries, np.arange(0, 2 * n_rows + 1, 2, dtype=np.int32)), (n_rows, group.size))
+        return Sparse(matrix, np.arange(start, start + group.size))
+
+    def named(self, group: Named, start: int, unseen_column: int) -> Sparse:
+        """Return the group's columns, numbered from ``start``."""
+        packed = self.block.vectors[self.slots[group.column]]
+        places = pc.index_in(packed.names, group.levels).to_numpy(zero_copy_only=False)
+        return Sparse(packed.part.matrix, np.nan_to_num(places + start, nan=unseen_column).astype(np.int32))

@@ -14,13 +14,14 @@ from sparklr.data.statistics import Statistics, training_weight
 from sparklr.errors import InputError, listing
 from sparklr.linalg.moments import ColumnStats
 from sparklr.terms.base import FitContext, Summary, Term, joined_stats
+from sparklr.terms.domains import checks_for, count_failures
 from sparklr.terms.encoder import Encoder
 from sparklr.terms.evaluation import Evaluator
-from sparklr.terms.ops import Indicators
+from sparklr.terms.ops import Indicators, inputs_of
 
 
 def inputs_for(terms: Iterable[Term]) -> tuple[Input, ...]:
-    return tuple(dict.fromkeys(each for term in terms for each in term.inputs))
+    return tuple(dict.fromkeys(inputs_of(tuple(terms))))
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -34,9 +35,11 @@ def fit_encoder(
 ) -> tuple[Encoder, ColumnStats]:
     """``statistics`` are those of the first pass. Terms that need no more than them cost no further pass."""
     context, first_pass = FitContext(float(statistics.labels.weight.sum()), correction), statistics.by_input(spec)
-    factors = [factor for term in terms for factor in term.factors]
-    for wave in ([*factors, *(term for term in terms if not term.factors)], terms):
-        fittings = {term: term.fit(context) for term in wave if term not in context.fitted}
+    # Infinite values are already refused, so only the transforms' bounds are left to check.
+    if checks := {check: fault for check, fault in checks_for(tuple(terms)).items() if check.bound is not None}:
+        blocks.aggregate(count_failures, spec, checks).refuse_faults()
+    for wave in _waves(terms):
+        fittings = {term: term.fit(context) for term in wave}
         answers: dict[Term, Any] = dict.fromkeys(fittings)
         while answers:
             requests: dict[Term, Summary] = {}
@@ -58,6 +61,18 @@ def fit_encoder(
     intercept = ColumnStats(*np.array([[1.0], [0], [0], [1], [1]]))
     unseen = ColumnStats(*np.zeros((5, encoder.width - encoder.n_fitted)))
     return encoder, joined_stats([intercept, *(context.fitted[term][1] for term in terms), unseen])
+
+
+def _waves(terms: Sequence[Term]) -> list[list[Term]]:
+    """Return the terms and their factors, grouped so that each comes after all its own factors."""
+    depths: dict[Term, int] = {}
+
+    def depth(term: Term) -> int:
+        if term not in depths:
+            depths[term] = 1 + max(map(depth, term.factors), default=-1)
+        return depths[term]
+
+    return [[term for term in depths if depths[term] == wave] for wave in range(max(map(depth, terms)) + 1)]
 
 
 def _summarise(

@@ -1,68 +1,83 @@
 """A product of fitted terms: numbers are imputed and then multiplied, and categories are crossed."""
 
+import math
 from collections import Counter
+from collections.abc import Generator
 from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
 
 import numpy as np
 
-from sparklr.data.inputs import Input
-from sparklr.terms.base import FitContext, FittedTerm, Fitting, Term, indicator_stats
+from sparklr.errors import InputError
+from sparklr.linalg.moments import ColumnStats
+from sparklr.terms.base import FitContext, FittedTerm, Fitting, Term, indicator_stats, joined_stats
 from sparklr.terms.number import imputed_stats
-from sparklr.terms.ops import Cross, Indicators, Multiply, Value
+from sparklr.terms.ops import Cross, Indicators, IsMissing, Multiply, Value
 from sparklr.terms.summaries import CellCounts, ColumnMoments, ScalarMoments
+
+_Number = tuple[Value, ColumnStats]
 
 
 @dataclass(frozen=True)
 class Interaction(Term):
-    sides: tuple[Term, ...]  # numbers and categories
-
-    @property
-    def inputs(self) -> tuple[Input, ...]:
-        return tuple(each for side in self.sides for each in side.inputs)
+    sides: tuple[Term, ...]
 
     @property
     def factors(self) -> tuple[Term, ...]:
         return self.sides
 
     def fit(self, context: FitContext) -> Fitting:
-        # A missing number's indicator is no factor: the number's own term has it.
-        groups = {side: context.fitted[side][0].groups[0] for side in self.sides}
-        categories = [group for group in groups.values() if isinstance(group, Indicators)]
-        numbers = [side for side in self.sides if isinstance(groups[side], Value)]
-        if not categories:
-            return (yield from _product(numbers, context))
-        levels = categories[0]
-        if len(categories) > 1:
-            counts = CellCounts(tuple(category.factors[0] for category in categories))
-            cells = counts.checked((yield counts))
-            order = np.argsort(keys := cells.values.to_numpy())
-            by_side = len(self.sides) == 2
-            levels = Indicators(
-                Cross(counts.factors, keys[order]), cells.weight[order] / cells.weight.sum(), by_side=by_side
-            )
-        stats = indicator_stats(levels.shares)
-        if numbers:
-            number, own = yield from _product(numbers, context)
-            levels = replace(levels, slope=_value(number), slope_mean=float(own.mean[0]))
-            measured, size = context.stats((yield ColumnMoments(levels))), np.hypot(own.mean[0], own.deviation[0])
-            # Every level's slope is penalised in the number's own unit.
-            unit, typical = np.full(levels.size, own.unit[0] or size), np.full(levels.size, size)
-            stats = replace(measured, unit=unit, typical=typical, share=levels.shares)
-        return FittedTerm(levels.name, (levels,)), stats
+        fitted = [context.fitted[side] for side in self.sides]
+        categories = [group for term, _ in fitted for group in term.groups if isinstance(group, Indicators)]
+        # A polynomial gives a choice of numbers, and each combination has its own columns.
+        numeric = [(term, stats) for term, stats in fitted if isinstance(term.groups[0], Value)]
+        name = ":".join([category.name for category in categories] + _powers([term.name for term, _ in numeric]))
+        levels = (yield from _crossed(categories, name, by_side=len(self.sides) == 2)) if categories else None
+        if levels is not None and not numeric:
+            return FittedTerm(name, (levels,)), indicator_stats(levels.shares)
+        columns: list[tuple[Value | Indicators, ColumnStats]] = []
+        for factors in product(*(_numbers(*each) for each in numeric)):
+            number = factors[0] if len(factors) == 1 else (yield from _multiplied(factors, context))
+            columns.append(number if levels is None else (yield from _slopes(levels, *number, context)))
+        return FittedTerm(name, tuple(group for group, _ in columns)), joined_stats([stats for _, stats in columns])
 
 
-def _product(numbers: list[Term], context: FitContext) -> Fitting:
-    if len(numbers) == 1:
-        return context.fitted[numbers[0]]
-    factors = [_value(context.fitted[number][0]) for number in numbers]
-    powers = Counter(factor.name for factor in factors)
-    name = ":".join(factor if power == 1 else f"{factor}^{power}" for factor, power in powers.items())
-    product = Multiply(tuple(factor.value for factor in factors))
-    summary = yield ScalarMoments(product)
-    return FittedTerm(name, (Value(name, product),)), imputed_stats(name, summary.moments, context)
+def _numbers(term: FittedTerm, stats: ColumnStats) -> list[_Number]:
+    """A missing number's indicator is no factor: the number's own term has it."""
+    return [
+        (group, ColumnStats(*(values[place : place + 1] for values in vars(stats).values())))
+        for place, group in enumerate(term.groups)
+        if isinstance(group, Value) and not isinstance(group.value, IsMissing)
+    ]
 
 
-def _value(number: FittedTerm) -> Value:
-    value = number.groups[0]
-    assert isinstance(value, Value)
-    return value
+def _powers(names: list[str]) -> list[str]:
+    return [name if power == 1 else f"{name}^{power}" for name, power in Counter(names).items()]
+
+
+def _crossed(categories: list[Indicators], name: str, by_side: bool) -> Generator[Any, Any, Indicators]:
+    if len(categories) == 1:
+        return categories[0]
+    if math.prod(category.size + 1 for category in categories) >= 2**62:
+        raise InputError(f"The interaction {name!r} has too many combinations of levels to list. Hash it.")
+    counts = CellCounts(tuple(category.factors[0] for category in categories))
+    cells = counts.checked((yield counts))
+    order = np.argsort(keys := cells.values.to_numpy())
+    return Indicators(Cross(counts.factors, keys[order]), cells.weight[order] / cells.weight.sum(), by_side=by_side)
+
+
+def _multiplied(factors: tuple[_Number, ...], context: FitContext) -> Generator[Any, Any, _Number]:
+    name = ":".join(_powers([factor.name for factor, _ in factors]))
+    value = Multiply(tuple(factor.value for factor, _ in factors))
+    return Value(name, value), imputed_stats(name, (yield ScalarMoments(value)).moments, context)
+
+
+def _slopes(
+    levels: Indicators, number: Value, own: ColumnStats, context: FitContext
+) -> Generator[Any, Any, tuple[Indicators, ColumnStats]]:
+    slopes = replace(levels, slope=number, slope_mean=float(own.mean[0]))
+    measured, size = context.stats((yield ColumnMoments(slopes))), np.hypot(own.mean[0], own.deviation[0])
+    # Every level's slope is penalised in the number's own unit.
+    unit, typical = np.full(slopes.size, own.unit[0] or size), np.full(slopes.size, size)
+    return slopes, replace(measured, unit=unit, typical=typical, share=slopes.shares)

@@ -1,33 +1,46 @@
-"""A number with one slope. A missing value takes the mean, and gets an indicator if training had any."""
+"""A number, or a transform of one, with one slope. A missing value takes the mean, and gets an indicator."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sparklr.data.arrays import MISSING
-from sparklr.data.inputs import Input, NumberColumn
+from sparklr.data.inputs import NumberColumn
 from sparklr.errors import InputError
 from sparklr.linalg.moments import ColumnStats, Moments
+from sparklr.terms.arguments import Arguments
 from sparklr.terms.base import FitContext, FittedTerm, Fitting, Term, indicator_stats, joined_stats
-from sparklr.terms.ops import Impute, IsMissing, Value
+from sparklr.terms.ops import Function, Impute, IsMissing, Value
+from sparklr.terms.summaries import ScalarMoments
 
 
 @dataclass(frozen=True)
 class Number(Term):
-    column: NumberColumn
+    value: NumberColumn | Function
+    interacts = True
 
-    @property
-    def inputs(self) -> tuple[Input, ...]:
-        return (self.column,)
+    @classmethod
+    def of_transform(cls, arguments: Arguments) -> "Number":
+        arguments.expect(f"{arguments.function}(x)")
+        return cls(Function(arguments.function, arguments.number(0)))
+
+    @classmethod
+    def of_clip(cls, arguments: Arguments) -> "Number":
+        arguments.expect("clip(x, 0, 100)", counts=[3])
+        low, high = arguments.positional[1:]
+        if not (isinstance(low, int | float) and isinstance(high, int | float) and -np.inf < low < high < np.inf):
+            raise arguments.error("`clip` takes two numbers, the lower one first:")
+        return cls(Function("clip", arguments.number(0), (float(low), float(high))))
 
     def fit(self, context: FitContext) -> Fitting:
-        name, summary = self.column.name, (yield self.column)
+        name = self.value.name
+        summary = yield self.value if isinstance(self.value, NumberColumn) else ScalarMoments(self.value)
         stats = imputed_stats(name, summary.moments, context)
-        value = Value(name, Impute(self.column, float(stats.mean[0])))
+        value = Value(name, Impute(self.value, float(stats.mean[0])))
         missing = 1 - summary.moments.weight / context.weight
         if not (summary.n_missing[0] and missing[0] > 0):
             return FittedTerm(name, (value,)), stats
-        flag = Value(f"{name}={MISSING}", IsMissing(self.column))
+        flag = Value(f"{name}={MISSING}", IsMissing(self.value))
         flag_stats = replace(indicator_stats(missing), share=np.ones(1))
         return FittedTerm(name, (value, flag)), joined_stats([stats, flag_stats])
 

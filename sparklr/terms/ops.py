@@ -13,10 +13,38 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparklr.data.inputs import Input, LevelColumn, NumberColumn, VectorColumn, VectorInput
+from sparklr.data.inputs import EntriesColumn, Input, LevelInput, NumberColumn, VectorColumn, VectorInput
 
 # A vector up to this wide has a row in the table for every position, even those that training never saw.
 _LISTED_WIDTH = 1 << 20
+# The transforms that have a lower bound, and whether they take the bound itself.
+DOMAINS = {"log": (0.0, False), "log1p": (-1.0, False), "sqrt": (0.0, True)}
+
+
+def spelled(number: float) -> str:
+    return repr(float(number)).removesuffix(".0")
+
+
+@dataclass(frozen=True)
+class Function:
+    """One of ``DOMAINS``, or clip with its two bounds. It is missing where its argument is, or is out of range."""
+
+    function: str
+    value: "NumberColumn | Function"
+    parameters: tuple[float, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.function}({', '.join([self.value.name, *map(spelled, self.parameters)])})"
+
+
+@dataclass(frozen=True)
+class IsInvalid:
+    """1 where a value is infinite, or is below a bound, or is at it unless ``inclusive``. A missing value is valid."""
+
+    value: "Scalar"
+    bound: float | None = None
+    inclusive: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,15 +68,16 @@ class IsUnseen:
     index: "Index"
 
 
-Scalar = NumberColumn | Impute | IsMissing | Multiply | IsUnseen
+Scalar = NumberColumn | Function | IsInvalid | Impute | IsMissing | Multiply | IsUnseen
 
 
 @dataclass(frozen=True, eq=False)
 class LookUp:
     """The place of a column's value among the levels of training."""
 
-    column: LevelColumn
+    column: LevelInput
     levels: pa.Array
+    reference: str | None = None  # the level that the user chose to compare the others with
 
     @property
     def name(self) -> str:
@@ -59,7 +88,23 @@ class LookUp:
         return len(self.levels)
 
 
-Factor = LookUp
+@dataclass(frozen=True, eq=False)
+class Bucket:
+    """The place of the interval that a number lies in. An interval includes its lower edge."""
+
+    name: str
+    value: Scalar
+    edges: np.ndarray
+    places: np.ndarray  # for each interval, and then for a missing value
+    levels: pa.Array
+    reference: str | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.levels)
+
+
+Factor = LookUp | Bucket
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,13 +216,50 @@ class Positions:
         return pc.binary_join_element_wise(f"{self.vector.name}[", pa.array(self.listed()).cast(pa.string()), "]", "")
 
 
-Group = Value | Indicators | Positions
+@dataclass(frozen=True, eq=False)
+class Named:
+    """A design column for each name that the entries of an array or a map had in training."""
+
+    column: EntriesColumn
+    levels: pa.Array
+
+    @property
+    def size(self) -> int:
+        return len(self.levels)
+
+    def names(self) -> pa.Array:
+        return pc.binary_join_element_wise(self.column.name, self.levels, "=")
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolate:
+    """A design column for each knot, whose coefficient is the value there of a piecewise linear curve.
+
+    The curve is flat beyond the ends. There are two knots or more, and the value is never missing.
+    """
+
+    name: str
+    value: Scalar
+    knots: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.knots)
+
+    def names(self) -> pa.Array:
+        return pa.array([f"{self.name}[{spelled(knot)}]" for knot in self.knots])
+
+
+Group = Value | Indicators | Positions | Named | Interpolate
+
+
+def walk(op: object) -> Iterator[object]:
+    """Yield an operation or a term, or each in a tuple, and everything that it is made of."""
+    if isinstance(op, tuple) or is_dataclass(op):
+        yield op
+        for operand in op if isinstance(op, tuple) else vars(op).values():
+            yield from walk(operand)
 
 
 def inputs_of(op: object) -> Iterator[Input]:
-    """Yield the inputs that an operation, or a tuple of them, reads."""
-    if isinstance(op, Input):
-        yield op
-    elif isinstance(op, tuple) or is_dataclass(op):
-        for operand in op if isinstance(op, tuple) else vars(op).values():
-            yield from inputs_of(operand)
+    return (each for each in walk(op) if isinstance(each, Input))

@@ -10,7 +10,7 @@ from sparklr.errors import InputError
 from sparklr.linalg.column_blocks import Dense, Sparse
 from sparklr.linalg.moments import Moments, moments
 from sparklr.terms.evaluation import Evaluator
-from sparklr.terms.ops import Factor, Indicators, Scalar
+from sparklr.terms.ops import Factor, Indicators, Interpolate, Scalar
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,11 @@ class ScalarMoments:
 class ColumnMoments:
     """The moments of the values that each of a group's columns stores."""
 
-    group: Indicators
+    group: Indicators | Interpolate
 
     def update(self, total: Moments | None, rows: Evaluator, weight: np.ndarray | None) -> Moments:
-        total, block = total or Moments.zeros(self.group.size), rows.indicators(self.group, 0, self.group.size)
+        group, total = self.group, total or Moments.zeros(self.group.size)
+        block = rows.indicators(group, 0, group.size) if isinstance(group, Indicators) else rows.interpolated(group, 0)
         total[block.columns] += moments(Sparse(block.matrix, block.columns), weight)
         return total
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparklr.data.inputs import Input, VectorColumn
+from sparklr.data.inputs import VectorColumn
 from sparklr.linalg.moments import ColumnStats
 from sparklr.terms.base import FitContext, FittedTerm, Fitting, Term
 from sparklr.terms.ops import Positions
@@ -16,10 +16,6 @@ _SMALL_WIDTH = 256
 @dataclass(frozen=True)
 class Vector(Term):
     column: VectorColumn
-
-    @property
-    def inputs(self) -> tuple[Input, ...]:
-        return (self.column,)
 
     def fit(self, context: FitContext) -> Fitting:
         occupied = yield self.column

@@ -60,7 +60,7 @@ def _trials(fitted: FittedModel, selection: Table, label: str, settings: Evaluat
 
 
 def _assessed(fitted: FittedModel, selection: Table, spec: ModelSpec) -> SegmentedAssessment:
-    check_columns(fitted, selection)
+    selection = check_columns(fitted, selection)
     if spec.weight is not None and selection.kind(spec.weight, "weight column") != "numeric":
         raise InputError(f"The weight column {spec.weight!r} should be numeric.")
     with with_segment(selection, spec.segment).blocks(spec, once=True) as blocks:

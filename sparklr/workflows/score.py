@@ -32,7 +32,7 @@ def transform(fitted: FittedModel, frame: Any) -> DataFrame:
             f"`transform` takes a Spark DataFrame, not {type_name(frame)}. For local rows, use `predict_proba`."
         )
     selection = Selection(frame)
-    check_columns(fitted, selection)
+    selection = check_columns(fitted, selection)
     if empty := [name for name in fitted.scorer.spec.columns if selection.field(name).dataType == NullType()]:
         log.warning("Every value of %s is null.", listing(empty))
     rows = scored(ScoringPlan(fitted, selection))
@@ -47,7 +47,7 @@ def score(fitted: FittedModel, version: int | None, model: Location, settings: S
     check_output(folder, settings.overwrite)
     selection = open_for(fitted, settings.data, settings, copied=True)
     assert isinstance(selection, Selection)
-    check_columns(fitted, selection)
+    selection = check_columns(fitted, selection)
     if folder.exists():
         # A glob or a catalog table does not say by its name where its files are.
         check_apart(folder, [locate(unquote(uri)) for uri in selection.frame.inputFiles()], model)

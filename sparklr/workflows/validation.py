@@ -172,12 +172,12 @@ class Challenger:
             )
         if split is None:
             raise InputError("The champion was trained with no holdout, so it may have seen any row.")
-        check_columns(champion, self._table)
+        table = check_columns(champion, self._table)
         test_set = test_set.with_champion(champion.scorer, split)
         if test_set.spec == self.dataset.spec:
             return self._compared(self.dataset.blocks, test_set, champion)
         log.info("Reading the holdout again, with the columns that only the champion needs.")
-        table = self._table.with_expression(split.column, f"champion's {split.by}")
+        table = table.with_expression(split.column, f"champion's {split.by}")
         assert test_set.spec.split is not None
         holdout_only = replace(test_set.spec, split=replace(test_set.spec.split, train=Span(0, 0)), missing="impute")
         with table.blocks(holdout_only) as blocks:

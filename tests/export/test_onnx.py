@@ -8,7 +8,7 @@ import pytest
 
 from sparklr import InputError
 from sparklr.api import Model
-from sparklr.data.arrays import as_floats, as_text
+from sparklr.data.arrays import as_floats, as_microseconds, as_text
 from sparklr.data.inputs import LevelColumn
 from sparklr.terms.ops import LookUp
 from tests.scoring import models
@@ -24,6 +24,10 @@ def run(fitted, table, folder):
 
 
 def fed(column, port):
+    if port.type == "tensor(string)" and len(port.shape) == 2:
+        return np.array([[*filter(None, row or ()), *[""] * 9][:9] for row in column.to_pylist()], object)
+    if port.type == "tensor(double)" and pa.types.is_timestamp(column.type):
+        return as_microseconds(column, port.name) / 1e6
     if port.type == "tensor(string)":
         return as_text(column).fill_null("(missing)").to_numpy(zero_copy_only=False)
     if len(port.shape) == 2:

@@ -93,7 +93,7 @@ def _table(selection: Selection, columns: list[str]) -> tuple[_Table, bool]:
 def _suits_sql(scorer: Scorer, kinds: Mapping[str, str], selection: Selection) -> bool:
     encoder = scorer.encoder
     small = sum(group.size for group in encoder.unseen_columns) <= _SQL_LEVELS and _n_products(scorer) <= _SQL_PRODUCTS
-    as_trained = all(selection.kind(category.name) == kinds[category.name] for category in scorer.spec.categories)
+    as_trained = all(selection.kind(name) == kinds[name] for each in scorer.spec.categories for name in each.columns)
     return small and as_trained and not scorer.spec.vectors and all(map(sql.lists_every_spelling, encoder.look_ups))
 
 
@@ -105,11 +105,11 @@ def _by_sql(scorer: Scorer, kinds: Mapping[str, str], table: _Table) -> _Margins
     lowering = sql.Lowering(scorer, kinds, table.sql.__getitem__, table.prefix)
     frame, margin = table.frame, lowering.margin
     # Looking for no-break spaces in a column takes as much code as one more product.
-    n_texts = sum(kinds[category.name] == "text" for category in scorer.spec.categories)
+    n_texts = sum(kinds.get(category.name) == "text" for category in scorer.spec.categories)
     if _n_products(scorer) + n_texts > _FUSED_PRODUCTS:
         name, value = next(iter(lowering.stages[0].items()))
         lowering.stages[0][name], margin = _unfused(value), _unfused(margin)
-    for values in lowering.stages:
+    for values in filter(None, lowering.stages):
         frame = frame.selectExpr("*", *(f"{value} as {table.prefix}{name}" for name, value in values.items()))
     return frame, margin, {group.name: lowering.is_unseen(group.index) for group in scorer.encoder.unseen_columns}
 

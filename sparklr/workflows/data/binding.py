@@ -1,7 +1,7 @@
 """Opening data for a model that is already trained."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from sparklr.errors import InputError, listing
 from sparklr.model.column_types import ColumnType, check_types, of_sql
@@ -10,6 +10,8 @@ from sparklr.settings.reading import DataSettings
 from sparklr.tables.base import Kind, Table
 from sparklr.terms.ops import Positions
 from sparklr.workflows.opening import open_data
+
+AnyTable = TypeVar("AnyTable", bound=Table)
 
 
 def open_for(fitted: FittedModel, data: Any, settings: DataSettings, copied: bool = False) -> Table:
@@ -44,14 +46,17 @@ def _text_levels(fitted: FittedModel) -> dict[str, Sequence[str]]:
     return levels | {fitted.read_spec.label.casefold(): classes}
 
 
-def check_columns(fitted: FittedModel, selection: Table) -> None:
+def check_columns(fitted: FittedModel, selection: AnyTable) -> AnyTable:
+    """Refuse a table that the model cannot score. Return it with the struct fields that the model reads."""
     spec = fitted.scorer.spec
+    selection = selection.with_fields(spec.columns)
     if missing := [name for name in spec.columns if not selection.has(name)]:
         raise InputError(
             f"The data lacks {listing(missing)}, which the model needs. It has {listing(selection.names, 20)}."
         )
     types = {name: _type(selection, name) for name in spec.columns}
     check_types(fitted, types, selection.is_all_missing)
+    return selection
 
 
 def _type(selection: Table, name: str) -> tuple[ColumnType, str]:

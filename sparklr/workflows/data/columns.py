@@ -2,21 +2,27 @@
 
 import math
 import re
+from functools import partial
 from itertools import combinations_with_replacement
 
-from sparklr.data.inputs import HashedColumns, LevelColumn, NumberColumn, VectorColumn
+from sparklr.data.inputs import EntriesColumn, HashedColumns, HashedEntries, LevelColumn, NumberColumn, VectorColumn
+from sparklr.data.kinds import ENTRY_KINDS, LEVEL_KINDS
 from sparklr.errors import InputError, listing
+from sparklr.formula import MAX_TERMS, parse
 from sparklr.settings.training import FitSettings
 from sparklr.tables.base import CATEGORICAL, ROW_LABELS, Kind, Table, words_in
 from sparklr.terms.base import Term
 from sparklr.terms.category import Category
+from sparklr.terms.entries import Entries
+from sparklr.terms.fitting import inputs_for
 from sparklr.terms.hashed import Hashed
 from sparklr.terms.interaction import Interaction
 from sparklr.terms.number import Number
 from sparklr.terms.vector import Vector
+from sparklr.workflows.data.formula import formula_terms, mentioned
 from sparklr.workflows.data.guards import flag, is_named_as_id
 
-MAX_PRODUCTS = 5_000
+_SKIPPED = (Kind.TIME, Kind.OTHER, *ENTRY_KINDS)
 # The names that pandas, PyArrow and readr make up for row labels that had none.
 _ROW_LABEL_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1")
 
@@ -27,19 +33,26 @@ def may_be_text(settings: FitSettings, column: str) -> bool:
     def among(*names: str | None) -> bool:
         return column.casefold() in (name.casefold() for name in names if name)
 
-    if among(*settings.categorical, *settings.hash, *settings.exclude, settings.id):
+    if among(
+        *mentioned(settings.formula, as_levels=True),
+        *settings.categorical,
+        *settings.hash,
+        *settings.exclude,
+        settings.id,
+    ):
         return True
     if among(settings.time):
         return False
     if among(*words_in(settings.time or "")):
         return True
-    if settings.features is None:
+    if not settings.names_every_feature:
         return bool(_ROW_LABEL_NAME.fullmatch(column))
     # SQL that compares a column with a number would cast its text, and take 4.418 for a decimal.
     name = re.escape(column)
     compared = rf"(?i)(?<!\w){name}`?\s*([-+*/<>=!]+|between)\s*[-.\d]|\d\s*[-+*/<>=!]+\s*`?{name}(?!\w)"
     in_sql = any(re.search(compared, sql or "") for sql in (settings.label, settings.where))
-    return not (in_sql or among(*settings.features, settings.label, settings.weight, settings.trials, settings.offset))
+    features = settings.features or mentioned(settings.formula)
+    return not (in_sql or among(*features, settings.label, settings.weight, settings.trials, settings.offset))
 
 
 def with_roles(selection: Table, settings: FitSettings) -> Table:
@@ -47,10 +60,11 @@ def with_roles(selection: Table, settings: FitSettings) -> Table:
     for role in ("label", "time", "id"):
         if (text := getattr(settings, role)) is not None:
             selection = selection.with_expression(text, role)
-    levels = (Kind.NUMBER, Kind.TEXT, Kind.BOOLEAN, Kind.TIME)
+    named = (*(settings.features or ()), *mentioned(settings.formula))
+    selection = selection.with_fields(named)
     allowed = {
-        "label": levels,
-        "id": levels,
+        "label": LEVEL_KINDS,
+        "id": LEVEL_KINDS,
         "time": (Kind.TIME, Kind.TEXT),
         "weight": (Kind.NUMBER,),
         "offset": (Kind.NUMBER,),
@@ -66,30 +80,44 @@ def with_roles(selection: Table, settings: FitSettings) -> Table:
 
 
 def choose_terms(selection: Table, settings: FitSettings, notes: list[str]) -> tuple[Term, ...]:
+    if settings.formula is None:
+        terms = _listed_terms(selection, settings, notes)
+    else:
+        formula = parse(settings.formula)
+        others = _columns(selection, settings, set(), notes) if formula.has_dot else []
+        terms = formula_terms(formula, selection, partial(_term, selection), others, settings.hash_bits)
+        if selection.spelling(settings.label) in (name for each in inputs_for(terms) for name in each.columns):
+            raise InputError(f"The label {settings.label!r} cannot also be a feature.")
+    numbers = [term.value.name for term in terms if isinstance(term, Number) and isinstance(term.value, NumberColumn)]
+    if ids := [name for name in numbers if is_named_as_id(name)]:
+        flags = f"add {flag('categorical', [*settings.categorical, *ids])} or {flag('hash', [*settings.hash, *ids])}"
+        fix = flags if settings.formula is None else f"write C({ids[0]}) or random({ids[0]})"
+        notes.append(f"Fitted {listing(ids)} as a quantity, with one slope. For an effect of each id, {fix}.")
+    return tuple(dict.fromkeys(terms))
+
+
+def _listed_terms(selection: Table, settings: FitSettings, notes: list[str]) -> list[Term]:
     categorical, hashed = (_spelled(selection, settings, name) for name in ("categorical", "hash"))
     columns = _columns(selection, settings, set(categorical + hashed), notes)
     for name, listed in (("categorical", categorical), ("hash", hashed)):
         if outside := [column for column in listed if column not in columns]:
             raise InputError(f"`{name}` names {listing(outside)}, which is not among the features. Add it to them.")
-    categorical += [name for name in columns if CATEGORICAL in selection.marks(selection.position(name))]
-    by_column = {name: _term(name, selection.kind(name), name in categorical or name in hashed) for name in columns}
+    by_column = {name: _term(selection, name, name in categorical or name in hashed) for name in columns}
     plain = {name: term for name, term in by_column.items() if name not in hashed}
-    numbers = {name: term for name, term in plain.items() if isinstance(term, Number)}
-    if ids := [column for column in numbers if is_named_as_id(column)]:
-        notes.append(
-            f"Fitted {listing(ids)} as a quantity, with one slope. For an effect of each id, add "
-            f"{flag('categorical', [*settings.categorical, *ids])} or {flag('hash', [*settings.hash, *ids])}."
-        )
-    derived = _products(list(numbers.values()), settings.degree)
+    derived = _products([term for term in plain.values() if isinstance(term, Number)], settings.degree)
     derived += [_interaction(pair, plain) for pair in settings.interactions]
-    buckets = [Hashed(HashedColumns(tuple(sorted(hashed)), settings.hash_bits))] if hashed else []
-    return tuple(dict.fromkeys([*plain.values(), *derived, *buckets]))
+    # An array or a map has buckets of its own.
+    nested = [name for name in hashed if isinstance(by_column[name], Entries)]
+    derived += [Hashed(HashedEntries((name,), settings.hash_bits, (True,))) for name in nested]
+    if single := sorted(set(hashed) - set(nested)):
+        derived.append(Hashed(HashedColumns(tuple(single), settings.hash_bits)))
+    return [*plain.values(), *derived]
 
 
 def _spelled(selection: Table, settings: FitSettings, setting: str) -> list[str]:
     """Return the columns that a setting lists, as the table spells them."""
     names = getattr(settings, setting) or ()
-    return list(dict.fromkeys(selection.spelling(name, f"`{setting}` column") for name in names))
+    return list(dict.fromkeys(selection.feature_name(name, f"`{setting}` column") for name in names))
 
 
 def _columns(selection: Table, settings: FitSettings, as_levels: set[str], notes: list[str]) -> list[str]:
@@ -105,11 +133,9 @@ def _columns(selection: Table, settings: FitSettings, as_levels: set[str], notes
         if row_labels := [name for name in _row_labels(selection) if name in columns and name not in as_levels]:
             notes.append(f"Skipped {listing(row_labels)}: pandas' index and R's row names are not features.")
         columns = [name for name in columns if name not in row_labels]
-        skipped = [
-            name for name in columns if selection.kind(name) in (Kind.TIME, Kind.OTHER) and name not in as_levels
-        ]
+        skipped = [name for name in columns if selection.kind(name) in _SKIPPED and name not in as_levels]
         if skipped:
-            notes.append(f"Skipped {listing(skipped)}: dates, times and nested columns are not features.")
+            notes.append(f"Skipped {listing(skipped)}: dates, times and nested columns are features only if named.")
         columns = [name for name in columns if name not in skipped]
     if not columns:
         raise InputError(f"No column is left to be a feature. The data's columns are {listing(selection.names)}.")
@@ -126,16 +152,24 @@ def _row_labels(selection: Table) -> list[str]:
     return list(dict.fromkeys(labels + numbered)) if numbered == names[:1] == ["_c0"] and len(names) > 2 else labels
 
 
-def _term(column: str, kind: Kind, as_levels: bool) -> Term:
-    if kind in (Kind.TEXT, Kind.BOOLEAN) or (as_levels and kind in (Kind.NUMBER, Kind.TIME)):
+def _term(selection: Table, column: str, as_levels: bool = False) -> Term:
+    kind = selection.kind(column)
+    as_levels = as_levels or (kind in LEVEL_KINDS and CATEGORICAL in selection.marks(selection.position(column)))
+    if kind in (Kind.TEXT, Kind.BOOLEAN) or (as_levels and kind in LEVEL_KINDS):
         return Category(LevelColumn(column, numeric=kind is Kind.NUMBER))
+    if kind in ENTRY_KINDS:
+        return Entries(EntriesColumn(column, numbers=kind is Kind.NAMED_NUMBERS))
     if as_levels:
         raise InputError(f"Column {column!r} is {kind}, so it has no levels to list or hash.")
     if kind is Kind.NUMBER:
         return Number(NumberColumn(column))
     if kind is Kind.VECTOR:
         return Vector(VectorColumn(column))
-    fix = "Derive numbers from it, or list it in `categorical`" if kind is Kind.TIME else "Leave it out"
+    fix = (
+        f"Name its fields, as in {column}.field" if selection.sql_type(column).startswith("struct") else "Leave it out"
+    )
+    if kind is Kind.TIME:
+        fix = f"Use weekday({column}) or the like in a `formula`, or list it in `categorical`"
     raise InputError(f"Column {column!r} is {kind}. {fix}.")
 
 
@@ -144,17 +178,17 @@ def _products(numbers: list[Term], degree: int) -> list[Term]:
         return []
     if not numbers:
         raise InputError("The setting `degree` has no effect: it applies to numeric columns, and there are none.")
-    if (count := math.comb(len(numbers) + degree, degree) - 1) > MAX_PRODUCTS:
+    if (count := math.comb(len(numbers) + degree, degree) - 1) > MAX_TERMS:
         raise InputError(
             f"Degree {degree} of {len(numbers)} numeric columns makes {count:,} terms; the limit is "
-            f"{MAX_PRODUCTS:,}. Lower `degree`, or list the products that matter in `interactions`."
+            f"{MAX_TERMS:,}. Lower `degree`, or list the products that matter in `interactions`."
         )
     powers = range(2, degree + 1)
     return [Interaction(factors) for power in powers for factors in combinations_with_replacement(numbers, power)]
 
 
 def _interaction(pair: str, plain: dict[str, Term]) -> Term:
-    choices = {name: term for name, term in plain.items() if not isinstance(term, Vector)}
+    choices = {name: term for name, term in plain.items() if term.interacts}
     by_name = {name.casefold(): term for name, term in choices.items()}
     # A column's name may itself hold a colon.
     cuts = [(pair[:at].casefold(), pair[at + 1 :].casefold()) for at, char in enumerate(pair) if char == ":"]

@@ -14,6 +14,7 @@ from sparklr.data.statistics import MAX_LEVELS, Statistics
 from sparklr.errors import InputError, listing
 from sparklr.settings.training import FitSettings
 from sparklr.tables.base import NAMED_INDEX, Table
+from sparklr.workflows.data.formula import mentioned
 
 # Numbers are only taken for ids on the strength of their name, since any spread of values may be real.
 _OWNERS = "user|cust|customer|client|account|member|patient|item|product|order|session"
@@ -34,7 +35,8 @@ def refuse_ids(selection: Table, settings: FitSettings, spec: ModelSpec, statist
 
     With ``counted``, a row stands for as many observations as its weight.
     """
-    rows, asked = statistics.row_counts.rows, {selection.spelling(name) for name in settings.categorical}
+    as_levels = *settings.categorical, *mentioned(settings.formula, as_levels=True)
+    rows, asked = statistics.row_counts.rows, {selection.feature_name(name) for name in as_levels}
     scarcely_repeated = {
         feature.name: levels.values
         for feature, levels in zip(spec.categories, statistics.categories, strict=True)
@@ -43,7 +45,7 @@ def refuse_ids(selection: Table, settings: FitSettings, spec: ModelSpec, statist
         and len(levels.values) > np.sort(levels.weight if counted else levels.rows)[:-1].sum() / 2
     }
     _refuse_decimals_as_text(scarcely_repeated, settings)
-    if settings.features is not None:
+    if settings.names_every_feature:
         return
     variances = statistics.numbers.moments.squares / statistics.numbers.moments.weight.clip(1e-300)
     suspects = set(scarcely_repeated) | {
@@ -51,7 +53,13 @@ def refuse_ids(selection: Table, settings: FitSettings, spec: ModelSpec, statist
         for number, variance in zip(spec.numbers, variances, strict=True)
         if _is_numeric_id(selection, number.name, variance, rows)
     }
+    suspects -= set(map(selection.feature_name, mentioned(settings.formula)))
     if ids := [name for name in spec.feature_columns if name in suspects]:
+        if settings.formula is not None:
+            raise InputError(
+                f"The formula's dot includes {listing(ids, 20)}, which a model would only memorise. "
+                f"Write `- {ids[0]}`, or `random({ids[0]})` too if the same ids recur."
+            )
         slope = " In `features` alone, a number gets one slope, which suits only a quantity."
         raise InputError(
             f"{listing(ids, 20)} {'looks like an id' if len(ids) == 1 else 'look like ids'}, which a model would "
@@ -89,6 +97,8 @@ def _refuse_decimals_as_text(levels: Mapping[str, pa.Array], settings: FitSettin
 
 
 def too_many_levels(columns: Sequence[str], settings: FitSettings) -> InputError:
+    if settings.formula is not None:
+        return InputError(f"{listing(columns)} has more than {MAX_LEVELS:,} levels. Put it in random() or hash().")
     return InputError(
         f"{listing(columns)} has more than {MAX_LEVELS:,} levels. Add {flag('hash', [*settings.hash, *columns])} "
         f"to hash it, or {flag('exclude', [*settings.exclude, *columns])} if it is an id."

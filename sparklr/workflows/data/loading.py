@@ -36,12 +36,13 @@ def load(data: Any, settings: FitSettings, segment: str | None = None) -> Iterat
     keyed = settings.tuned and split is None
     trials = read_trials(selection, settings.label, settings.trials)
     roles = settings.label, settings.weight, settings.offset
-    dense_width = sum(all(isinstance(each, NumberColumn) for each in term.inputs) for term in terms)
+    dense_width = sum(all(isinstance(each, NumberColumn) for each in inputs_for([term])) for term in terms)
     spec = ModelSpec(inputs_for(terms), *roles, split, settings.missing, keyed, segment, trials, dense_width)
     kinds = {name: str(selection.kind(name)) for name in spec.feature_columns}
     types = {name: selection.sql_type(name) for name in spec.feature_columns}
+    fields = {name: path for name in kinds if name in selection.derived and (path := selection.path_to(name))}
     read_spec = ReadSpec(
-        settings.label, settings.weight, split, settings.negative_rate, kinds, table.remembered, types, trials
+        settings.label, settings.weight, split, settings.negative_rate, kinds, table.remembered, types, trials, fields
     )
     with selection.blocks(spec) as blocks:
         try:
