@@ -20,9 +20,9 @@ from sparklr.inference.optimum import Optimum, Solution, find_optima
 from sparklr.linalg.design import Design
 from sparklr.linalg.scales import RobustScales, robust_scales
 from sparklr.model.result import Progress
-from sparklr.objective.coordinates import Coordinates
-from sparklr.objective.function import evaluate_all, gram_matrix
+from sparklr.objective.function import evaluate_all
 from sparklr.objective.kernel import Derivatives, loss_gradient_hessian
+from sparklr.solvers.coarse import CoarseSpace, Source, coarse_space
 from sparklr.solvers.lbfgs import lbfgs
 from sparklr.solvers.loop import solve
 from sparklr.solvers.pilot import PER_COLUMN, Sampling, fit_pilot, sample_of
@@ -63,6 +63,8 @@ class Engine:
         self.history: list[Progress] = []
         self.resumed_from: int | None = None
         self.pilots: list[SolverRun] = []  # the sample's fits, for the latest solve
+        self._coarse_spaces: dict[tuple[bytes, bool], CoarseSpace | None] = {}
+        self._most_drawn = 0
         self._started = time.perf_counter()
 
     @cached_property
@@ -71,18 +73,25 @@ class Engine:
         dataset = self.dataset
         if not self.plan.uses_pilot:
             return None
-        affordable = min(96 << 20, dataset.blocks.result_bytes // 2) * dataset.n_rows // dataset.statistics.size
         # The longer a pass takes, the more a better Hessian is worth.
         wanted = max(20_000, 30 * self.plan.size, dataset.n_rows // (50 * dataset.blocks.cores))
-        n_rows = min(wanted, affordable, dataset.n_rows // (1 + dataset.on_driver * 3))
+        n_rows = min(wanted, self._affordable_rows, dataset.n_rows // (1 + dataset.on_driver * 3))
         if n_rows < 5 * dataset.encoder.width:
             return None
         # What a rare class cannot fill of its share goes to the others.
         filled = np.minimum(dataset.statistics.labels.rows, n_rows / len(dataset.classes)).sum()
         return self.draw(round(n_rows * n_rows / filled), rare_columns=True)
 
-    def draw(self, n_rows: int, rare_columns: bool) -> InMemory | None:
+    @property
+    def _affordable_rows(self) -> int:
+        dataset = self.dataset
+        return min(96 << 20, dataset.blocks.result_bytes // 2) * dataset.n_rows // dataset.statistics.size
+
+    def draw(self, n_rows: int, rare_columns: bool = False) -> InMemory | None:
+        """Sample about ``n_rows`` rows, or return a larger sample if this fit has drawn one."""
         dataset, seed = self.dataset, self.plan.controls.seed
+        if not rare_columns:
+            n_rows = self._most_drawn = max(n_rows, self._most_drawn)
         key = n_rows, rare_columns, seed, dataset.classes
         if key not in dataset.samples:
             sampling = Sampling.of(n_rows, dataset.class_totals, dataset.stats, rare_columns, seed)
@@ -131,7 +140,7 @@ class Engine:
             self._measure_curvature(runs)
         self.pilots = self.fit_pilot(runs, keep_start=resumed or start is not None)
         self.history = []
-        self.run(stage, runs, whiten=formulation.robust_stats is None)
+        self.run(stage, runs, robust=formulation.robust_stats is not None)
         return runs
 
     def _measure_curvature(self, runs: Sequence[SolverRun]) -> None:
@@ -158,17 +167,22 @@ class Engine:
             self.resumed_from = iteration
         return iteration is not None
 
-    @cached_property
-    def _gram(self) -> np.ndarray | None:
-        """Many classes make a model too wide for a Hessian, but its columns' correlations are cheap to undo."""
-        if not self.plan.whitens:
-            return None
-        dataset, everything = self.dataset, np.ones((1, self.dataset.encoder.width), bool)
-        return gram_matrix(self.data, Coordinates.standard(everything, dataset.stats, self.problem.intercept))
+    def _coarse_space(self, runs: Sequence[SolverRun], robust: bool) -> CoarseSpace | None:
+        """Return the preconditioner's coarse space. With ``robust``, it leaves out the heavy-tailed columns."""
+        dataset, coordinates = self.dataset, runs[0].objective.coordinates
+        key = coordinates.free.tobytes(), robust
+        if key not in self._coarse_spaces:
+            excluded = self.scales().heavy_tailed if robust else np.zeros(dataset.encoder.width, bool)
+            # The folds of a cross-validation may take five times the memory of one fit.
+            n_outputs = len(coordinates.free) * max(len({run.objective.loss for run in runs}), len(runs) // 5)
+            source = Source(self.data, dataset.n_rows, dataset.stats, self.draw, self._affordable_rows)
+            self._coarse_spaces[key] = coarse_space(source, coordinates, excluded, n_outputs)
+        return self._coarse_spaces[key]
 
-    def run(self, stage: str, runs: Sequence[SolverRun], whiten: bool = True) -> None:
+    def run(self, stage: str, runs: Sequence[SolverRun], robust: bool = False) -> None:
+        coarse = self._coarse_space(runs, robust) if self.plan.preconditioned else None
         for run in runs:
-            run.gram = self._gram if whiten and run.objective.penalty.smooth else None
+            run.coarse = coarse
 
         def after_pass() -> None:
             if self.checkpoints is not None:

@@ -18,8 +18,9 @@ NARROW = 2_000
 NEWTON_LIMIT = 5_000
 # Below this many operations for a Hessian of all the rows, nothing is gained by avoiding one.
 _CHEAP_HESSIAN = 2e8
-_WHITENING_ENTRIES = 1e7
 _MANY_ROWS = 100_000
+# Where passes are costly, a slow L-BFGS fit stops at this tolerance. MLlib stops further off on such fits.
+_SLOW_TOL = 1e-8
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class SolverPlan:
     narrow: bool  # an exact Hessian is affordable, so the solver's answer can be checked
     uses_hessian: bool
     uses_pilot: bool  # a fit to a sample gives the start and the first Hessian
-    whitens: bool  # the model is wide only for its many classes, so a Gram matrix can undo the columns' correlations
+    preconditioned: bool  # the solver takes a coarse space
     stochastic: bool
     may_give_up_early: bool  # if it is slow to settle, a ridge is the likelier cure than more iterations
     may_be_finished: bool  # if it runs out of iterations, the exact check may carry on
@@ -66,9 +67,11 @@ def plan_solver(options: SolverOptions, dataset: Dataset, size: int, standardize
     exact_tol = min(1e-12, 1e-4 / n_rows)
     # Newton takes one more step after it stops, for free. On large data that is worth a whole pass.
     newton_tol = min(1e-10, 1e-4 / n_rows) if n_rows >= _MANY_ROWS and not dataset.on_driver else exact_tol
+    costly_passes = name == "lbfgs" and not (narrow or dataset.on_driver)
+    slow_tol = _SLOW_TOL if costly_passes and options.tol is None else 0.0
     solvers: dict[str, tuple[Solver, int, float]] = {
         "newton": (quasi_newton if uses_pilot else newton, 100, newton_tol),
-        "lbfgs": (lbfgs, 1000, exact_tol if narrow or dataset.on_driver else 1e-11),
+        "lbfgs": (lbfgs, 1000, 1e-11 if costly_passes else exact_tol),
         "gd": (gradient_descent, 5000, exact_tol),
         "sgd": (partial(stochastic, n_rows=n_rows), options.epochs or 20, exact_tol),
     }
@@ -84,12 +87,12 @@ def plan_solver(options: SolverOptions, dataset: Dataset, size: int, standardize
     return SolverPlan(
         name,
         solver,
-        Controls(max_iter, tol, options.learning_rate, batch_size, options.seed, textbook),
+        Controls(max_iter, tol, options.learning_rate, batch_size, options.seed, textbook, slow_tol=slow_tol),
         size,
         narrow,
         uses_hessian=name == "newton",
         uses_pilot=uses_pilot,
-        whitens=auto and not narrow and len(dataset.classes) * dataset.encoder.width**2 <= _WHITENING_ENTRIES,
+        preconditioned=name == "lbfgs",
         stochastic=name == "sgd",
         may_give_up_early=name == "lbfgs" and options.max_iter is None,
         may_be_finished=options.max_iter is None,

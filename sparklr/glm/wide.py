@@ -130,7 +130,8 @@ def fit_wide(
         estimate.separated, estimate.complete = solved.separated, bool(solved.separated.any()) and solved.loss == 0
         if solved.separated.any() or estimate.stop is Stop.MAX_ITER:
             break
-        if solved.gain_over(estimate) <= max(_NEGLIGIBLE_GAIN, 10 * (engine.plan.user_tol or 0)) * estimate.objective:
+        negligible = max(_NEGLIGIBLE_GAIN, engine.plan.controls.slow_tol, 10 * (engine.plan.user_tol or 0))
+        if solved.gain_over(estimate) <= negligible * estimate.objective:
             estimate.stop_with(worst_stop([estimate.stop, solved.stop]))
             break
         so_far = estimate.iterations

@@ -11,7 +11,10 @@ from itertools import zip_longest
 import numpy as np
 from scipy import sparse
 
-from sparklr.linalg.column_blocks import ColumnBlock, Dense, Sparse
+from sparklr.linalg.column_blocks import Codes, ColumnBlock, Dense, Sparse, side_by_side
+
+# NumPy indexes long rows faster one at a time.
+_LONG_ROW = 1000
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,11 @@ class Design:
         out[:, 0] += residual.sum(axis=1)
         for part in self.parts:
             columns = part.columns.astype(np.intp, copy=False)  # NumPy is slow to index by any other type
-            for total, sums in zip(out, part.rmatvec(residual), strict=True):
-                total[columns] += sums
+            if len(columns) < _LONG_ROW:
+                out[:, columns] += part.rmatvec(residual)
+            else:
+                for total, sums in zip(out, part.rmatvec(residual), strict=True):
+                    total[columns] += sums
 
     def take(self, rows: np.ndarray | slice) -> "Design":
         n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
@@ -43,6 +49,12 @@ class Design:
             Dense(part.matrix.astype(dtype), part.columns) if isinstance(part, Dense) else part for part in self.parts
         )
         return Design(self.n_rows, tuple(parts))
+
+    def with_indicators_joined(self) -> "Design":
+        """Return the same design with all its blocks of indicators as one."""
+        indicators = [part for part in self.parts if isinstance(part, Codes) and part.values is None]
+        others = [part for part in self.parts if not (isinstance(part, Codes) and part.values is None)]
+        return Design(self.n_rows, (side_by_side(indicators), *others))
 
     def squared(self) -> "Design":
         return Design(self.n_rows, tuple(part.squared() for part in self.parts))
@@ -89,9 +101,10 @@ class Design:
         ]
         rest = [stack for stack in stacks if not any(stack is other for other in dense)]
         if rest:
-            starts = np.cumsum([0] + [design.n_rows for design in designs[:-1]])
-            placed = [pair for stack in rest for pair in zip(starts, stack, strict=True) if pair[1] is not None]
-            parts.append(_one_sparse_block(placed, n_rows))
+            owns = ([part for part in own if part is not None] for own in zip(*rest, strict=True))
+            parts.append(
+                _one_sparse_block([Design(d.n_rows, tuple(own)) for d, own in zip(designs, owns, strict=True)])
+            )
         return cls(n_rows, tuple(parts))
 
 
@@ -99,14 +112,17 @@ def _same_dense(first: ColumnBlock | None, other: ColumnBlock | None) -> bool:
     return isinstance(first, Dense) and isinstance(other, Dense) and np.array_equal(first.columns, other.columns)
 
 
-def _one_sparse_block(placed: list[tuple[int, ColumnBlock]], n_rows: int) -> Sparse:
-    entries = [(start, part.columns, sparse.coo_array(part.matrix)) for start, part in placed]
-    rows = np.concatenate([start + matrix.row for start, _, matrix in entries])
-    columns = np.concatenate([columns[matrix.col] for _, columns, matrix in entries])
-    values = np.concatenate([matrix.data for _, _, matrix in entries])
-    width = int(columns.max(initial=0)) + 1
-    whole = sparse.csr_array((values, (rows, columns)), shape=(n_rows, width))
-    return Sparse.compact(whole.data, whole.indices, whole.indptr, width)
+def _one_sparse_block(designs: Sequence[Design]) -> Sparse:
+    values, indices, lengths = [], [], [np.zeros(1, int)]
+    for design in designs:
+        matrices = [sparse.csr_array(part.matrix) for part in design.parts] or [sparse.csr_array((design.n_rows, 0))]
+        matrix = matrices[0] if len(matrices) == 1 else sparse.hstack(matrices, format="csr")
+        columns = np.concatenate([np.zeros(0, np.int32), *(part.columns for part in design.parts)], dtype=np.int32)
+        values.append(matrix.data)
+        indices.append(columns.take(matrix.indices))
+        lengths.append(np.diff(matrix.indptr))
+    joined, starts = np.concatenate(indices), np.concatenate(lengths).cumsum()
+    return Sparse.compact(np.concatenate(values), joined, starts, int(joined.max(initial=0)) + 1)
 
 
 def _shifted(part: ColumnBlock, shift: np.ndarray) -> list[ColumnBlock]:

@@ -47,7 +47,8 @@ class Coordinates:
         return int(self.free.sum())
 
     @cached_property
-    def _driver_center(self) -> np.ndarray:
+    def driver_center(self) -> np.ndarray:
+        """Return the part of ``center`` that the kernels do not subtract."""
         return self.center if self.shift is None else self.center - self.shift
 
     def pick(self, values: np.ndarray) -> np.ndarray:
@@ -66,7 +67,7 @@ class Coordinates:
 
     def kernel_coef(self, point: np.ndarray) -> np.ndarray:
         """Return the coefficients for rows that have had ``shift`` subtracted."""
-        return self._uncentred(point, self._driver_center)
+        return self._uncentred(point, self.driver_center)
 
     def _uncentred(self, point: np.ndarray, center: np.ndarray) -> np.ndarray:
         coef = self.spread(point) / self.scale
@@ -93,10 +94,10 @@ class Coordinates:
 
     def diagonal(self, sums: np.ndarray) -> np.ndarray:
         """Convert a Hessian's diagonal, assuming that a row's curvature is independent of its values."""
-        return self.pick(sums / (self.scale**2 + self._driver_center**2))
+        return self.pick(sums / (self.scale**2 + self.driver_center**2))
 
     def _chain_rule(self, sums: np.ndarray) -> np.ndarray:
-        converted = sums - sums[..., :1] * self._driver_center
+        converted = sums - sums[..., :1] * self.driver_center
         converted /= self.scale
         return converted
 

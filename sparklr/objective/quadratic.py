@@ -86,7 +86,7 @@ class _PenalisedQuadratic:
         self.curvature = curvature
         self.point, self.gradient = origin.copy(), gradient.copy()
         fields = {name: np.broadcast_to(getattr(penalty, name), origin.shape) for name in ("l1", "lower", "upper")}
-        self.penalty = Penalty(penalty.l2, *fields.values())
+        self.penalty = Penalty(penalty.l2, fields["l1"], fields["lower"], fields["upper"])
         self._limits = np.column_stack([curvature.diagonal(), *fields.values()]).tolist()
 
     def minimum(self) -> np.ndarray:

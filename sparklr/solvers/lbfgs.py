@@ -7,12 +7,13 @@ import numpy as np
 
 from sparklr.objective.kernel import Derivatives
 from sparklr.solvers.bfgs import two_loop
-from sparklr.solvers.preconditioner import Preconditioner, preconditioner_for
+from sparklr.solvers.preconditioner import CoarseSolver, Preconditioner, preconditioner_for
 from sparklr.solvers.run import SolverRun, Steps, Stop, evaluate_start, line_search
 
 _HISTORY_BYTES = 1 << 30
-# A column whose rows are all but separated has next to no curvature, and would be sent far too far.
 _MIN_CURVATURE_SHARE = 0.02
+_NEARLY_QUADRATIC = 1e-3  # a decrement under this share of the objective
+_COARSE_REFRESHES = (3, 40, 160, 640)  # iterations
 _Pair = tuple[np.ndarray, np.ndarray]
 
 
@@ -22,10 +23,11 @@ def history_length(size: int) -> int:
 
 def lbfgs(run: SolverRun) -> Steps:
     yield from evaluate_start(run)
-    penalty = run.objective.penalty
-    smooth, precondition = penalty.smooth, preconditioner_for(run, run.curvature)
+    penalty, curvature = run.objective.penalty, run.curvature
+    coarse = None if run.coarse is None else CoarseSolver(run.coarse, run)
+    smooth, precondition = penalty.smooth, preconditioner_for(run, curvature, coarse)
     history: deque[_Pair] = deque(maxlen=history_length(len(run.point)))
-    n_small_steps = 0
+    anchor, n_small_steps = (run.current.point, run.current.gradient), 0
     while True:
         current = run.current
         steepest = current.gradient if smooth else penalty.steepest(current.point, current.gradient)
@@ -38,24 +40,53 @@ def lbfgs(run: SolverRun) -> Steps:
             return Stop.CONVERGED
         if run.exhausted:
             return Stop.MAX_ITER
-        rescale = run.gram is None and _measures_diagonal(run.iteration + 1)
-        trial, _ = yield from line_search(
-            run, _path(current.point, step, face), Derivatives.DIAGONAL if rescale else Derivatives.GRADIENT
-        )
-        if trial is not None:
-            run.accept(trial)
-            if trial.diagonal is not None:
-                precondition = preconditioner_for(run, np.maximum(trial.diagonal, _MIN_CURVATURE_SHARE * run.curvature))
-            history.append((trial.point - current.point, trial.gradient - current.gradient))
-        elif history:
+        # The objective cannot fall below 0. Polyak's step length keeps it from being overshot into a flat region.
+        step *= min(1, 2 * current.value / max(decrement, 1e-300))
+        derivatives = Derivatives.DIAGONAL if _measures_diagonal(run) else Derivatives.GRADIENT
+        trial, _ = yield from line_search(run, _path(current.point, step, face), derivatives)
+        if trial is None:
+            if not history:
+                return Stop.CONVERGED if n_small_steps else Stop.STALLED
             history.clear()
-        else:
-            return Stop.CONVERGED if n_small_steps else Stop.STALLED
+            anchor = current.point, current.gradient
+            continue
+        run.accept(trial)
+        history.append((trial.point - anchor[0], trial.gradient - anchor[1]))
+        quadratic = smooth and decrement < _NEARLY_QUADRATIC * current.value
+        anchor = _line_minimum(anchor, *history[-1]) if quadratic else (trial.point, trial.gradient)
+        if refreshed := run.coarse and run.coarse.adapts and run.iteration in _COARSE_REFRESHES:
+            coarse = CoarseSolver(run.coarse, run)
+        if trial.diagonal is not None:
+            curvature = _blended(run, trial.diagonal)
+        if refreshed or trial.diagonal is not None:
+            precondition = preconditioner_for(run, curvature, coarse)
 
 
-def _measures_diagonal(iteration: int) -> bool:
+def _measures_diagonal(run: SolverRun) -> bool:
     """The rows of a rare column soon get confident, and its curvature falls. Measuring that costs half a pass."""
-    return iteration == 4 or iteration % 12 == 8
+    return (run.iteration == 3 or run.iteration % 12 == 7) and not (run.coarse and run.coarse.complete)
+
+
+def _blended(run: SolverRun, measured: np.ndarray) -> np.ndarray:
+    """Return the diagonal to precondition by, given the measured one.
+
+    A standardised ridge is proportional to the first diagonal, so steps scaled by that stay out of the directions
+    where only the ridge has curvature. Another diagonal leads into them, and then the geometric mean does best.
+    """
+    # A column whose rows are all but separated has next to no curvature, and would be sent far too far.
+    measured, l2 = np.maximum(measured, _MIN_CURVATURE_SHARE * run.curvature), run.objective.penalty.l2
+    standardised = np.mean(np.abs(l2 - np.median(l2)) < 1e-6 * l2) > 0.5
+    return np.sqrt(measured * run.curvature) if standardised else measured
+
+
+def _line_minimum(anchor: _Pair, s: np.ndarray, y: np.ndarray) -> _Pair:
+    """Interpolate the point and the gradient at the minimum along ``s``, for the next secant to start from.
+
+    That keeps the secants conjugate, as exact line searches would, and takes no pass.
+    """
+    point, gradient = anchor
+    length = np.clip(-(gradient @ s) / s_dot_y, 0.2, 2) if (s_dot_y := s @ y) > 0 else 1
+    return point + length * s, gradient + length * y
 
 
 def _path(origin: np.ndarray, step: np.ndarray, face: _Pair | None) -> Callable[[float], np.ndarray]:

@@ -1,4 +1,4 @@
-"""Preconditioners for L-BFGS: its initial inverse Hessian, which is a diagonal corrected for the model's structure.
+"""L-BFGS's initial inverse Hessian: a two-level preconditioner, with a Hessian in a coarse space and a diagonal.
 
 A poor preconditioner can only cost passes.
 """
@@ -6,34 +6,90 @@ A poor preconditioner can only cost passes.
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
+from scipy.linalg.blas import dtrsv
 
 from sparklr.families.softmax import Softmax
+from sparklr.objective.blocks import PenaltyBlock
+from sparklr.objective.quadratic import cholesky_damped, with_ridge
+from sparklr.solvers.coarse import CoarseSpace
 from sparklr.solvers.run import SolverRun
 
 # Multiplies by the initial inverse Hessian. The vector has only the coordinates that the second argument picks.
 Preconditioner = Callable[[np.ndarray, np.ndarray | slice], np.ndarray]
+# A long step along a flat direction would leave its orthant, and be spoilt by clipping. This curvature shortens it.
+_ORTHANT_DAMPING = 0.03
 
 
-def preconditioner_for(run: SolverRun, curvature: np.ndarray | float) -> Preconditioner:
+def preconditioner_for(run: SolverRun, curvature: np.ndarray | float, coarse: "CoarseSolver | None") -> Preconditioner:
+    """Build the preconditioner from ``curvature``, an estimate of the diagonal of the loss's Hessian."""
     loss, penalty = run.objective.loss, run.objective.penalty
-    inverse = np.broadcast_to(1 / (curvature + penalty.l2), run.point.shape)
-    precondition = (lambda vector, free: inverse[free] * vector) if run.gram is None else _by_class(run, run.gram)
-    if not penalty.smooth:
+    diagonal = np.broadcast_to(curvature + penalty.l2, run.point.shape)
+    precondition = (lambda vector, free: vector / diagonal[free]) if coarse is None else coarse.with_diagonal(diagonal)
+    if not (penalty.smooth and isinstance(loss, Softmax)):
         return precondition
-    if isinstance(loss, Softmax) and loss.reference:
+    if loss.reference:
         return _with_reference(precondition, np.exp(run.objective.coordinates.spread(run.base)[:, :1]))
-    if run.gram is None and len(fields := _fields(run)):
-        precondition = _balanced(precondition, run, fields)
-    return _centred(precondition, loss.n_classes) if isinstance(loss, Softmax) else precondition
+    return _centred(precondition, loss.n_classes)
 
 
-def _by_class(run: SolverRun, gram: np.ndarray) -> Preconditioner:
-    """Invert each class's block of the Hessian, taking its curvature as equal on all rows. Needs a smooth penalty."""
-    coordinates = run.objective.coordinates
-    root = np.sqrt(coordinates.spread(np.broadcast_to(run.curvature, run.point.shape)))
-    ridge = coordinates.spread(np.add(run.objective.penalty.l2, 1e-6 * run.curvature)) + ~coordinates.free
-    inverse = np.linalg.inv(root[:, :, None] * gram * root[:, None, :] + ridge[:, :, None] * np.eye(len(gram)))
-    return lambda vector, _: (inverse @ coordinates.spread(vector)[:, :, None])[:, :, 0][coordinates.free]
+class CoarseSolver:
+    """Solves with the Hessian in a coarse space, at a run's present point, for each output on its own."""
+
+    def __init__(self, space: CoarseSpace, run: SolverRun) -> None:
+        coordinates, penalty = run.objective.coordinates, run.objective.penalty
+        self._hessians = space.hessians(run.objective, run.point)
+        self._shape = self._hessians.shape[:2]
+        # L1 and bounds hold some of a sum's columns still, and then the sample's Hessian is not the sum's.
+        used = penalty.smooth | (space.group < space.n_common)
+        self._weight = coordinates.pick(space.weight * coordinates.scale * used)
+        self._group = coordinates.pick(self._shape[1] * np.arange(self._shape[0])[:, None] + space.group)
+        index = np.arange(self._shape[1])
+        ridge = penalty.l2 + (0 if penalty.smooth else _ORTHANT_DAMPING) * run.curvature
+        self._hessians[:, index, index] += self._restricted(self._weight * ridge, slice(None))
+        for block in penalty.blocks.blocks if penalty.blocks else ():
+            _add_penalty(block, space, self._hessians)
+        self._moving = np.zeros(self._shape, bool)
+        self._factors = [np.eye(self._shape[1], order="F")] * self._shape[0]
+
+    def _restricted(self, vector: np.ndarray, free: np.ndarray | slice) -> np.ndarray:
+        """Return ``Zᵀ vector``, shaped (outputs, coarse columns)."""
+        sums = np.bincount(self._group[free], self._weight[free] * vector, np.prod(self._shape))
+        return sums.reshape(self._shape)
+
+    def with_diagonal(self, diagonal: np.ndarray) -> Preconditioner:
+        """Return ``D⁻¹ + Z ((ZᵀHZ)⁻¹ - (ZᵀDZ)⁻¹) Zᵀ``: the Hessian in the coarse space, and the diagonal elsewhere."""
+        whole = self._restricted(self._weight * diagonal, slice(None))
+
+        def apply(vector: np.ndarray, free: np.ndarray | slice) -> np.ndarray:
+            weight, own = self._weight[free], diagonal[free]
+            stiffness = whole if isinstance(free, slice) else self._restricted(weight * own, free)
+            coarse, moving = self._restricted(vector, free), stiffness > 0
+            correction = self._solve(coarse, moving) - coarse / np.where(moving, stiffness, 1)
+            return vector / own + weight * correction.take(self._group[free])
+
+        return apply
+
+    def _solve(self, vectors: np.ndarray, moving: np.ndarray) -> np.ndarray:
+        """Solve over each output's ``moving`` columns, and factor its block again only if those have changed."""
+        for k in np.flatnonzero((moving != self._moving).any(axis=1)):
+            block = np.where(np.outer(moving[k], moving[k]), self._hessians[k], 0)
+            self._factors[k] = cholesky_damped(with_ridge(block, 1.0 * ~moving[k]))
+        self._moving, pairs = moving, zip(self._factors, vectors, strict=True)
+        return np.array([dtrsv(lower, dtrsv(lower, part, lower=True), lower=True, trans=True) for lower, part in pairs])
+
+
+def _add_penalty(block: PenaltyBlock, space: CoarseSpace, hessians: np.ndarray) -> None:
+    """Add ``Zᵀ S Z`` to each output's Hessian, for the block's precision ``S``."""
+    size, precision = len(block.columns), sparse.csr_array(block.precision)
+    arrays = space.weight[block.columns], space.group[block.columns], np.arange(size + 1)
+    own, contrasts = sparse.csr_array(arrays, (size, hessians.shape[1])), np.eye(precision.shape[0] // size)
+    # If a softmax's first class has coefficients, they move every contrast.
+    moves = [contrasts.sum(axis=0), *contrasts][-len(hessians) :]
+    for hessian, move in zip(hessians, moves, strict=True):
+        columns = sparse.kron(move[:, None], own, format="csr")
+        product = sparse.coo_array(columns.T @ precision @ columns)
+        hessian[product.row, product.col] += product.data
 
 
 def _centred(precondition: Preconditioner, n_classes: int) -> Preconditioner:
@@ -61,41 +117,3 @@ def _with_reference(precondition: Preconditioner, odds: np.ndarray) -> Precondit
         return precondition(vector, free) + np.tile(move, len(odds))
 
     return apply
-
-
-def _fields(run: SolverRun) -> np.ndarray:
-    """Return where one-hot fields may start in a point: at runs of indicator columns whose shares add up to 1."""
-    coordinates = run.objective.coordinates
-    share = coordinates.pick(coordinates.center)
-    indicator = np.abs(coordinates.pick(coordinates.scale) ** 2 - share * (1 - share)) < 1e-9 * share
-    total = np.cumsum(share * indicator)
-    last = np.flatnonzero(indicator & (np.abs(total - total.round()) < 1e-10))
-    first = np.flatnonzero(indicator[1:] & ~indicator[:-1]) + 1
-    return np.setdiff1d(np.r_[0, first, last + 1], len(share)) if len(last) else last
-
-
-def _balanced(precondition: Preconditioner, run: SolverRun, starts: np.ndarray) -> Preconditioner:
-    """Raising every level of a field alike changes no centred margin, so there only the ridge has curvature.
-
-    A diagonal takes those directions for far stiffer than they are, and the fit would end in a long crawl
-    along them. So each is stepped along exactly, and kept out of the rest of the step.
-    """
-    current, l2 = run.current, run.objective.penalty.l2
-    lengths = np.diff(starts, append=len(current.point))
-    along = run.objective.coordinates.pick(run.objective.coordinates.scale)
-    pull = l2 * along
-
-    def sums(values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, starts)
-
-    # Shares can add up to 1 by chance, but then the loss has a slope along the direction.
-    slopes, stiffness = along * current.gradient - pull * current.point, sums(pull * along)
-    flat = (np.abs(sums(slopes)) < 1e-9 * sums(np.abs(slopes))) & (stiffness > 0)
-    give = np.divide(1, stiffness, out=np.zeros(len(starts)), where=flat)
-
-    def apply(vector: np.ndarray, free: np.ndarray | slice) -> np.ndarray:
-        exact = give * sums(along * vector)
-        rest = precondition(vector - pull * np.repeat(exact, lengths), free)
-        return rest + along * np.repeat(exact - give * sums(pull * rest), lengths)
-
-    return apply if flat.any() else precondition

@@ -14,6 +14,7 @@ import numpy as np
 
 from sparklr.objective.function import Evaluation, Objective
 from sparklr.objective.kernel import Derivatives
+from sparklr.solvers.coarse import CoarseSpace
 
 
 class Stop(StrEnum):
@@ -43,6 +44,14 @@ class Controls:
     seed: int = 0
     textbook: bool = False
     patience: int = 0  # iterations for which an estimated Hessian is kept, however slow the progress
+    slow_tol: float = 0.0  # what a smaller `tol` rises to, if the fit takes many iterations
+
+    def tolerance(self, iteration: int) -> float:
+        """After ten iterations, loosen ``tol`` by a digit in every five, up to ``slow_tol``.
+
+        A fit that converges fast gets its last digits almost free. A slow one would pay many passes for each.
+        """
+        return max(self.tol, min(self.tol * 10 ** min((iteration - 10) / 5, 20), self.slow_tol))
 
 
 @dataclass
@@ -56,7 +65,7 @@ class SolverRun:
     point: np.ndarray
     hessian: np.ndarray | None = None  # an estimate to start from
     curvature: np.ndarray | float = 0.25  # an estimate of the diagonal of the loss's Hessian
-    gram: np.ndarray | None = None  # XᵀWX, if the model is wide only because it has many classes
+    coarse: CoarseSpace | None = None  # for L-BFGS's preconditioner
     iteration: int = 0
     step: float = 0.0  # the step length in use, for solvers that adapt one
     latest: Evaluation | None = None
@@ -74,7 +83,7 @@ class SolverRun:
     def close_enough(self, decrement: float) -> bool:
         """Test a Newton decrement against the tolerance, which is relative to the objective."""
         # On separable data the objective falls towards 0, and a purely relative test would never be met.
-        return decrement <= self.controls.tol * max(self.current.value, 1e-3 * self.base_value)
+        return decrement <= self.controls.tolerance(self.iteration) * max(self.current.value, 1e-3 * self.base_value)
 
     @property
     def exhausted(self) -> bool:

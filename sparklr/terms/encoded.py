@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from sparklr.data.block import Block, training_blocks
 from sparklr.data.classes import Classes
 from sparklr.data.rows import Grouping, Rows
 from sparklr.terms.encoder import Encoder
+from sparklr.terms.ops import Indicators
+
+_MANY_CATEGORIES = 8
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,12 @@ class Encoding:
     frequencies: bool = False  # a row's weight says how many observations it stands for
     folding: Folding | None = None
 
+    @cached_property
+    def _joins_indicators(self) -> bool:
+        """Many categories are worth joining once and keeping, unless that would also copy far more numbers."""
+        count = sum(group.slope is None for _, group in self.encoder.placed(Indicators))
+        return count >= max(_MANY_CATEGORIES, len(self.encoder.values) / 4)
+
     def rows(self, block: Block) -> Rows:
         assert block.label is not None
         label, weight, offset = self.classes.indices(block.label), block.sample_weight, block.offset
@@ -55,6 +65,8 @@ class Encoding:
         count = block.sample_weight if self.frequencies else block.trials
         grouping = None if block.trials is None or block.source is None else Grouping(block.source, block.trials)
         design = self.encoder.design(self.encoder.evaluator(block))
+        if self._joins_indicators:
+            design = design.with_indicators_joined()
         rows = Rows(design, label, weight, offset, None, block.digest, count, grouping)
         return rows if self.folding is None else self.folding.dealt(rows, block)
 
@@ -63,6 +75,6 @@ class Encoding:
 
     def applied_to(self, blocks: Blocks) -> Aggregator:
         """Return the training rows, encoded. Plain columns are read in place, and costly expansions are kept."""
-        if self.encoder.expands:
+        if self.encoder.expands or self._joins_indicators:
             return blocks.cached(self.of_training_rows)
         return Transformed(blocks, self.of_training_rows)

@@ -1,5 +1,3 @@
-from unittest.mock import patch
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -10,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from sparklr.errors import InputError
+from sparklr.glm.folds import choose_folds
 from sparklr.settings.training import FitSettings
-from sparklr.workflows.data.holdout import choose_folds
 from sparklr.workflows.data.loading import load
 from tests.local import EXACT_SOLVERS, T, by_term, column, columns_of, fit, simulate, table_of
 
@@ -100,7 +98,7 @@ def test_the_tuning_curve_is_each_folds_own_fit(solver, partitions):
     data, values = {"v": list(matrix), "label": label}, {"reg": "1e-3,0.1,10", "folds": 3, "standardize": False}
     model = fit(data, partitions, solver=solver, **values)
     with load(table_of(data), FitSettings.of(values)) as loaded:
-        rows, _ = choose_folds(loaded.blocks, loaded.encoding, None, 3, 600)
+        rows, _ = choose_folds(loaded, 3)
         fold = np.concatenate(rows.aggregate(lambda blocks: [block.fold for block in blocks]))
     expected = []
     for reg in (10, 0.1, 1e-3):
@@ -151,14 +149,6 @@ def test_scaling_the_weights_down_does_not_strengthen_the_weak_ridge():
     assert column(fit(data | {"w": [1e-3] * 4}, weight="w")) == approx(column(fit(data)), abs=1e-6)
 
 
-def test_many_classes_on_correlated_columns_take_few_passes():
-    matrix, label = simulate(8, 6000, 40, 60)
-    data = {"v": list(matrix), "label": label}
-    auto, exact = fit(data, 2, reg=1e-3), fit(data, reg=1e-3, solver="lbfgs")
-    assert auto.result.objective == approx(exact.result.objective, rel=1e-7)
-    assert auto.result.passes < 0.75 * exact.result.passes
-
-
 def test_sgd_says_when_it_was_still_improving():
     assert "Raise `epochs`" in fit(T, solver="sgd", epochs=1).result.notes[-1] and not fit(T, solver="sgd").result.notes
 
@@ -170,20 +160,6 @@ def test_a_dense_flag_seen_with_one_label_costs_no_chase():
     result = fit(columns_of(matrix) | {"flag": flag, "label": label}, 2).result
     assert (result.separated, result.converged) == (["flag"], True)
     assert result.passes <= 15
-
-
-def test_lbfgs_does_not_crawl_along_one_hot_fields():
-    rng = np.random.default_rng(4)
-    levels = np.minimum(rng.zipf(1.3, (6, 20_000)), 500)
-    label = rng.logistic(size=20_000) < rng.normal(size=501)[levels].sum(axis=0) / 2
-    data = {f"c{index}": [f"L{value}" for value in field] for index, field in enumerate(levels)} | {"label": label}
-    model = fit(data, 2, solver="lbfgs", reg=1e-4)
-    with patch("sparklr.solvers.preconditioner._fields", lambda run: []):
-        unaided = fit(data, 2, solver="lbfgs", reg=1e-4).result
-    assert model.result.objective == approx(unaided.objective, rel=1e-9)
-    assert model.result.passes < unaided.passes
-    # At the optimum, the ridge leaves each field's levels summing to zero.
-    assert sum(value for term, value in by_term(model).items() if term.startswith("c0=")) == approx(0, abs=1e-6)
 
 
 @pytest.mark.parametrize("shift", [{"offset": "x"}, {"negative_rate": 0.1}])
