@@ -1,6 +1,7 @@
 """The Python interface. Spark is imported only by the calls that use it."""
 
 import os
+from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.data.classes import Label
-from sparklr.errors import InputError
+from sparklr.errors import InputError, type_name
 from sparklr.model.fitted import FittedModel
-from sparklr.model.local import predict_proba
+from sparklr.model.local import model_columns, predict_proba
 from sparklr.model.result import FitResult
 from sparklr.settings.applying import EvaluateSettings, ExportSettings
 from sparklr.settings.reading import ModelChoice
@@ -21,6 +22,7 @@ from sparklr.workflows.models import open_model, save_model
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+    from sparklr.inference.wald import ChiSquaredTest
     from sparklr.workflows.evaluate import Evaluation
     from sparklr.workflows.retrain import RetrainResult
 
@@ -47,6 +49,70 @@ class Model:
     @property
     def classes(self) -> list[Label]:
         return list(self.fitted.scorer.classes.values)
+
+    @property
+    def covariance(self) -> np.ndarray | None:
+        """The estimates' covariance matrix, in the order of the rows of ``coefficients``.
+
+        It is NaN for a separated or aliased term, and between the classes of a one-vs-rest model. It is None if
+        the errors are withheld, or there are over 2,500 coefficients.
+
+            errors = np.sqrt(model.covariance.diagonal())
+        """
+        return self.fitted.covariance
+
+    def anova(self) -> pa.Table:
+        """Test each feature: a Wald test that all its coefficients are 0, given the rest of the model.
+
+        The table has ``feature``, ``df``, ``statistic``, ``p_value`` and ``importance``, which is the standard
+        deviation of what the feature adds to the log-odds.
+
+            model.anova().sort_by("p_value")
+        """
+        from sparklr.model.wald_tests import anova
+
+        return anova(self.fitted)
+
+    def test(self, hypothesis: str | Sequence[str]) -> "ChiSquaredTest":
+        """Test linear equations in the coefficients jointly, by Wald's test.
+
+        ``hypothesis`` has one or more equations, in a list or apart by commas. A name with spaces or signs goes in
+        backticks. With several classes, ``term@class`` is one coefficient, and ``term`` stands for each class's.
+        The result has ``statistic``, ``df`` and ``p_value``, and for one equation ``estimate`` and ``std_error``.
+
+            model.test("`rank=2` = `rank=3`").p_value
+            model.test("gpa = 100 * gre, `rank=4` = 0")
+        """
+        from sparklr.model.wald_tests import linear_test
+
+        return linear_test(self.fitted, hypothesis)
+
+    def lr_test(self, smaller: "Model") -> "ChiSquaredTest":
+        """Test whether this model fits better than a nested one, by their likelihood ratio.
+
+        ``smaller`` has some of this model's terms, and was fitted to the same rows. A test that would be invalid
+        is refused. The result has ``statistic``, ``df`` and ``p_value``.
+
+            model.lr_test(sparklr.fit(frame, label="admit", features=["gre", "gpa"])).p_value
+        """
+        from sparklr.model.likelihood_ratio import likelihood_ratio_test
+
+        if not isinstance(smaller, Model):
+            raise InputError(f"`lr_test` takes a sparklr model, not {type_name(smaller)}.")
+        return likelihood_ratio_test(self.fitted, smaller.fitted)
+
+    def explain(self, rows: Any) -> pa.Table:
+        """Split each row's log-odds into ``(base)``, those of the average training row, and a column per feature.
+
+        ``rows`` are any that ``predict_proba`` takes. An offset has the column ``(offset)``. With several classes,
+        the log-odds are of the likeliest, ``(class)``, against the next, ``(against)``; or for one-vs-rest,
+        against the rest. A row that cannot be scored is null.
+
+            model.explain(frame.head()).to_pandas()
+        """
+        from sparklr.model.explanation import Explainer
+
+        return Explainer.of(self.fitted).table(model_columns(self.fitted, rows).to_batches())
 
     def summary(self, most: int | None = 40) -> str:
         """What ``sparklr show`` prints, with up to ``most`` coefficients."""

@@ -35,6 +35,7 @@ class Block:
     dropped: Counter[str] = field(default_factory=Counter)  # reason -> rows
     digest: int = 0  # the sum of the rows' hashes, so that neither order nor partitioning changes it
     segment: Coded | None = None  # the column by which metrics are broken down; it is no feature
+    cluster: np.ndarray | None = None  # the hash of each row's cluster
 
     @property
     def nbytes(self) -> int:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from sparklr.backports import concat_batches
 from sparklr.data.arrays import as_coded, as_floats, as_microseconds, is_missing
 from sparklr.data.block import Block, pack_features
+from sparklr.data.clusters import cluster_keys
 from sparklr.data.hashing import hash_rows, hash_text, mix
 from sparklr.data.inputs import VectorColumn
 from sparklr.data.spec import ModelSpec, Span, Split
@@ -70,7 +71,8 @@ def _pack(batch: pa.RecordBatch, spec: ModelSpec) -> Iterator[Block]:
         drop("outside the window", ~held_out & ~within(position, split.train))
     if spec.trials is not None:
         drop("zero trials", as_floats(batch[spec.trials.column], spec.trials.column) == 0)
-    drop("no label", is_missing(batch[spec.label]))
+    if spec.label is not None:
+        drop("no label", is_missing(batch[spec.label]))
     if spec.weight is not None:
         drop("zero weight", as_floats(batch[spec.weight], spec.weight) == 0)
     if spec.missing == "drop":
@@ -101,7 +103,8 @@ def within(position: np.ndarray, span: Span) -> np.ndarray:
 
 
 def _labelled(batch: pa.RecordBatch, spec: ModelSpec, position: np.ndarray | None) -> Block:
-    assert spec.label is not None
+    if spec.label is None:
+        return _weighted(batch, spec)
     if spec.trials is None:
         block = _weighted(batch, spec)
         block.label, block.position = as_coded(batch[spec.label], spec.label), position
@@ -124,6 +127,9 @@ def _weighted(batch: pa.RecordBatch, spec: ModelSpec) -> Block:
         weight = block.sample_weight = as_floats(batch[spec.weight], spec.weight)
         block.flag(spec.weight, "negative weights", weight < 0)
         block.flag(spec.weight, "missing or infinite weights", np.isnan(weight) | np.isposinf(weight))
+    if spec.cluster is not None:
+        block.cluster = cluster_keys(batch[spec.cluster], spec.cluster)
+        block.flag(spec.cluster, "missing cluster ids", is_missing(batch[spec.cluster]))
     if spec.segment is not None:
         block.segment = as_coded(batch[spec.segment], spec.segment)
     if spec.missing == "error":
@@ -141,10 +147,9 @@ def _fingerprint(block: Block, keyed: bool) -> None:
 
 def row_hashes(block: Block) -> np.ndarray:
     """Hash all that each row holds. Checkpoints are split_rows by the sum of these, so they must never change."""
-    assert block.label is not None
     hashes = [hash_rows(Dense(block.numbers, np.arange(block.numbers.shape[1])))]
     hashes += [hash_rows(vectors.part, vectors.names) for vectors in block.vectors]
-    hashes += [hash_text(coded.levels)[coded.codes] for coded in (block.label, *block.categories)]
+    hashes += [hash_text(coded.levels)[coded.codes] for coded in (block.label, *block.categories) if coded is not None]
     scalars = (block.sample_weight, block.offset, block.position)
     hashes += [values.view(np.uint64) for values in scalars if values is not None]
     key = mix(hashes[0])

@@ -28,6 +28,7 @@ class Rows:
     seed: int = 0  # follows from the rows' contents, so that random choices repeat
     count: np.ndarray | None = None  # how many observations each row stands for, if not one; a factor of its weight
     grouping: Grouping | None = None  # only a whole block has one
+    cluster: np.ndarray | None = None  # the hash of each row's cluster
 
     @property
     def weights(self) -> np.ndarray:
@@ -40,11 +41,11 @@ class Rows:
         return margin
 
     def take(self, rows: np.ndarray | slice) -> "Rows":
-        weight, offset, fold, count = (
+        weight, offset, fold, count, cluster = (
             None if values is None else values[..., rows]
-            for values in (self.sample_weight, self.offset, self.fold, self.count)
+            for values in (self.sample_weight, self.offset, self.fold, self.count, self.cluster)
         )
-        return Rows(self.design.take(rows), self.label[rows], weight, offset, fold, self.seed, count)
+        return Rows(self.design.take(rows), self.label[rows], weight, offset, fold, self.seed, count, None, cluster)
 
     def shifted(self, shift: np.ndarray | None) -> "Rows":
         return self if shift is None else replace(self, design=self.design.shifted(shift))

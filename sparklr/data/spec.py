@@ -45,6 +45,7 @@ class ModelSpec:
     segment: str | None = None
     trials: Trials | None = None
     dense_width: int = 0  # the design's dense columns, which limit a block's rows if there are many products
+    cluster: str | None = None
 
     @cached_property
     def feature_columns(self) -> list[str]:
@@ -54,7 +55,7 @@ class ModelSpec:
     def columns(self) -> list[str]:
         split = None if self.split is None else self.split.column
         trials = None if self.trials is None else self.trials.column
-        roles = (self.label, self.weight, self.offset, split, self.segment, trials)
+        roles = (self.label, self.weight, self.offset, split, self.segment, trials, self.cluster)
         return list(dict.fromkeys([*self.feature_columns, *(name for name in roles if name is not None)]))
 
     @cached_property

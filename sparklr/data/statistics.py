@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from sparklr.data.aggregator import Each
 from sparklr.data.arrays import Coded
 from sparklr.data.block import Block
+from sparklr.data.clusters import ClusterCount
 from sparklr.data.inputs import Input, VectorInput
 from sparklr.data.spec import ModelSpec
 from sparklr.data.spelling import canonical
@@ -190,6 +191,7 @@ class Statistics:
     numbers: NumberStatistics
     categories: Each  # of Levels
     vectors: Each  # of Occupied
+    clusters: ClusterCount = field(default_factory=ClusterCount)
 
     def __add__(self, other: "Statistics") -> "Statistics":
         return Statistics(**{name: mine + getattr(other, name) for name, mine in vars(self).items()})
@@ -222,6 +224,8 @@ def gather_statistics(
             total.weights += WeightSums.of(block, weight)
             total.numbers += NumberStatistics(moments(Dense(block.numbers, np.arange(width)), weight), block.n_missing)
             total.categories += Each(Levels.of(coded, weight, block.first_outcomes) for coded in block.categories)
+            if block.cluster is not None:
+                total.clusters = total.clusters.including(block.cluster)
             for running, packed in zip(vectors, block.vectors, strict=True):
                 if packed.names is None:
                     running.add(packed, weight)

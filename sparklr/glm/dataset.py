@@ -14,6 +14,7 @@ from sparklr.data.spec import ModelSpec
 from sparklr.data.spelling import canonical
 from sparklr.data.statistics import Statistics, gather_statistics, refuse_many_levels
 from sparklr.data.trials import OUTCOME_TYPE
+from sparklr.errors import InputError
 from sparklr.glm.labels import choose_classes, class_index
 from sparklr.glm.problem import Response
 from sparklr.linalg.moments import ColumnStats
@@ -87,6 +88,8 @@ def first_pass(blocks: Blocks, spec: ModelSpec) -> Statistics:
     refuse_many_levels(statistics, spec)
     statistics.row_counts.refuse_faults()
     statistics.row_counts.refuse_empty("train on")
+    if statistics.clusters.estimate == 1:
+        raise InputError(f"All the training rows have the same {spec.cluster!r}, and `cluster` needs many clusters.")
     return statistics
 
 

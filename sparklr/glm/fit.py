@@ -14,6 +14,7 @@ from sparklr.glm.constraints import bounds_of, constant_columns, term_names
 from sparklr.glm.dataset import Dataset
 from sparklr.glm.engine import Checkpointer, Engine
 from sparklr.glm.estimate import Estimate
+from sparklr.glm.features import describe_features
 from sparklr.glm.formulation import Formulation
 from sparklr.glm.identification import identify_and_fit
 from sparklr.glm.plan import SolverOptions, plan_solver
@@ -25,7 +26,7 @@ from sparklr.model.assessment import Assessment, assess
 from sparklr.model.fitted import FittedModel, References
 from sparklr.model.result import DataNotes, FitResult
 from sparklr.model.scorer import Scorer
-from sparklr.model.table import coefficient_table
+from sparklr.model.table import coefficient_table, listed_terms
 from sparklr.objective.blocks import PenaltyBlock
 from sparklr.solvers.run import Stop
 
@@ -49,7 +50,7 @@ def fit(
     measured: bool = True,
     blocks: tuple[PenaltyBlock, ...] = (),
 ) -> FittedModel:
-    """Fit a model. Without ``measured``, its result has no metrics and no univariate AUCs, which saves their passes."""
+    """Fit a model. Without ``measured``, its result has no metrics and nothing by feature, which saves their passes."""
     started, encoder, classes = time.perf_counter(), dataset.encoder, dataset.classes
     family, bounds = choose_family(problem.multiclass, len(classes)), bounds_of(dataset, problem)
     constant = constant_columns(dataset, problem, bounds)
@@ -69,19 +70,24 @@ def fit(
     withheld = standard_errors.ruled_out(engine, reg or 0)
     estimate, held = identify_and_fit(engine, replace(formulation, reg=reg or 0), start, wants_hessian=withheld is None)
     estimate.notes += tuning_notes
-    errors = withheld or standard_errors.standard_errors(engine, estimate)
+    errors = withheld or standard_errors.uncertainty_of(engine, estimate)
+    withheld, uncertainty = (errors, None) if isinstance(errors, str) else (None, errors)
     coef, spec = encoder.with_unseen(estimate.coef), dataset.spec
     scorer = Scorer(encoder, classes, family, coef, problem.threshold, spec.offset, imputes=spec.missing != "error")
-    result = _result(engine, estimate, scorer, errors if isinstance(errors, str) else None)
+    columns = tuple(np.flatnonzero(held.columns).tolist() + [0] * (not problem.intercept))
+    references = References(columns, family.shift_invariant and not estimate.formulation.every_class, held.levels)
+    result, std_errors, covariance = _result(engine, estimate, scorer, withheld), None, None
+    if uncertainty is not None:
+        result = replace(result, clusters=uncertainty.parts[0].clusters, notes=result.notes + uncertainty.notes)
+        std_errors, covariance = uncertainty.std_errors, uncertainty.matrix(listed_terms(encoder, references)[1])
     if measured:
-        result = _measured(result, engine, scorer)
+        result = _measured(result, engine, scorer, references, uncertainty)
     result = replace(
         result, reg=reg, tuning=tuning, reference_levels=held.levels, seconds=time.perf_counter() - started
     )
-    columns = tuple(np.flatnonzero(held.columns).tolist() + [0] * (not problem.intercept))
-    references = References(columns, family.shift_invariant and not estimate.formulation.every_class, held.levels)
-    table = coefficient_table(scorer, references, None if isinstance(errors, str) else errors, dataset.stats.deviation)
-    return FittedModel(scorer, dataset.read_spec, result, references, table)
+    table = coefficient_table(scorer, references, std_errors, dataset.stats.deviation)
+    averages = dataset.stats.mean, dataset.mean_offset - dataset.encoding.sampling_offset
+    return FittedModel(scorer, dataset.read_spec, result, references, table, covariance, *averages)
 
 
 def _result(engine: Engine, estimate: Estimate, scorer: Scorer, withheld: str | None) -> FitResult:
@@ -105,7 +111,7 @@ def _result(engine: Engine, estimate: Estimate, scorer: Scorer, withheld: str | 
         aliased=aliased,
         ridged=separated if estimate.ridge else [],
         ridge=estimate.ridge,
-        std_errors="none" if withheld else "robust" if standard_errors.is_sandwich(engine) else "model",
+        std_errors="none" if withheld else standard_errors.kind(engine),
         std_errors_withheld=withheld,
         likelihood=likelihood,
         train_metrics=None,
@@ -121,10 +127,17 @@ def _result(engine: Engine, estimate: Estimate, scorer: Scorer, withheld: str | 
         weight_kind=dataset.weight_kind,
         method=standard_errors.method(engine, estimate),
         reference_class=classes[0] if scorer.family.shift_invariant else None,
+        cluster=dataset.spec.cluster,
     )
 
 
-def _measured(result: FitResult, engine: Engine, scorer: Scorer) -> FitResult:
+def _measured(
+    result: FitResult,
+    engine: Engine,
+    scorer: Scorer,
+    references: References,
+    uncertainty: standard_errors.Uncertainty | None,
+) -> FitResult:
     dataset = engine.dataset
     result = replace(result, train_metrics=_metrics(dataset, scorer, held_out=False)[0])
     if dataset.statistics.row_counts.holdout_rows:
@@ -132,6 +145,7 @@ def _measured(result: FitResult, engine: Engine, scorer: Scorer) -> FitResult:
         result = replace(result, holdout_metrics=metrics, data=replace(result.data, unseen=dict(holdout.unseen)))
     if (sample := engine.sample or engine.draw(univariate.ROWS, rare_columns=False)) is None:
         return result
+    result = replace(result, features=describe_features(scorer, references, dataset.stats, sample.blocks, uncertainty))
     rows = univariate.thinned(sample)
     return replace(
         result, single_features=univariate.single_features(dataset, rows), plane=univariate.plane(dataset, rows)

@@ -1,6 +1,6 @@
 """Standard errors and likelihood figures, or the reason why a fit cannot have them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,14 +9,17 @@ from sparklr.data.rows import Rows
 from sparklr.glm.engine import Engine
 from sparklr.glm.estimate import Estimate
 from sparklr.glm.formulation import Formulation
-from sparklr.inference import covariance
+from sparklr.inference.clustered import Clustering
+from sparklr.inference.covariance import Covariance, covariance_at
+from sparklr.inference.wald import ChiSquaredTest, wald_test
 from sparklr.linalg.design import Design
-from sparklr.model.result import Likelihood
+from sparklr.model.fitted import MAX_COVARIANCE_ROWS
+from sparklr.model.result import MAXIMUM_LIKELIHOOD, Likelihood
 from sparklr.solvers.run import Stop
 
 # Operations per core for one exact Hessian, above which `auto` goes without: about a minute's work.
 _AFFORDABLE = 2e12
-MAXIMUM_LIKELIHOOD = "maximum likelihood"
+_FEW_CLUSTERS = 50
 
 
 def ruled_out(engine: Engine, reg: float) -> str | None:
@@ -32,29 +35,88 @@ def ruled_out(engine: Engine, reg: float) -> str | None:
             engine.dataset.encoding.class_weight is not None and not is_sandwich(engine)
         ),
         "They would be slow to compute on this much data. Ask for them with --std-errors model.": (
-            problem.std_errors == "auto" and dataset.n_rows * dense**2 > _AFFORDABLE * dataset.blocks.cores
+            problem.std_errors == "auto"
+            and dataset.spec.cluster is None
+            and dataset.n_rows * dense**2 > _AFFORDABLE * dataset.blocks.cores
         ),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
 def is_sandwich(engine: Engine) -> bool:
-    """The model's own errors would take sampling weights for counts."""
-    return engine.problem.std_errors == "robust" or engine.dataset.weight_kind == "sampling"
+    return kind(engine) != "model"
 
 
-def standard_errors(engine: Engine, estimate: Estimate) -> np.ndarray | str:
-    """Return the errors, with NaN for terms that have none, or the reason why all are withheld."""
-    formulation = estimate.formulation
+def kind(engine: Engine) -> str:
+    if engine.dataset.spec.cluster is not None:
+        return "clustered"
+    # The model's own errors would take sampling weights for counts.
+    return "robust" if engine.problem.std_errors == "robust" or engine.dataset.weight_kind == "sampling" else "model"
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """The covariance of a fit's estimates. One-vs-rest has one for each class, and none between classes."""
+
+    estimate: Estimate
+    parts: list[Covariance]  # one for each loss
+
+    @property
+    def std_errors(self) -> np.ndarray:
+        """Shaped like the coefficients, with NaN for terms that have none."""
+        return self.estimate.formulation.stacked([part.std_errors for part in self.parts])
+
+    def joint_test(self, columns: slice) -> ChiSquaredTest | None:
+        """Test that the columns' coefficients are 0 for every class, leaving out those that have no error."""
+        if len(self.parts) > 1:
+            return None
+        [part], formulation = self.parts, self.estimate.formulation
+        tested = ~np.isnan(part.std_errors[:, columns])
+        coef = self.estimate.coef[formulation.rows_of(formulation.losses[0]), columns]
+        return wald_test(coef[tested], part.root[:, :, columns][:, tested])
+
+    def matrix(self, columns: np.ndarray) -> np.ndarray | None:
+        """Return the covariance of the columns' coefficients, class by class, with NaN where there is none."""
+        size = len(columns) * sum(len(part.determined) for part in self.parts)
+        if size > MAX_COVARIANCE_ROWS:
+            return None
+        matrix, start = np.full((size, size), np.nan), 0
+        for part in self.parts:
+            known = ~np.isnan(part.std_errors[:, columns])
+            root, places = part.root[:, :, columns][:, known], start + np.flatnonzero(known)
+            matrix[np.ix_(places, places)], start = root.T @ root, start + known.size
+        return matrix
+
+    @property
+    def notes(self) -> list[str]:
+        clusters, notes = self.parts[0].clusters, []
+        if clusters is not None and clusters < _FEW_CLUSTERS:
+            notes.append(
+                f"There are only {clusters} clusters. With fewer than {_FEW_CLUSTERS}, clustered errors tend to be "
+                "too small, and so do the p-values."
+            )
+        if lost := max(part.lost for part in self.parts):
+            notes.append(
+                f"The clusters show no variance in {lost:,} combination{'s' * (lost > 1)} of the coefficients. Either "
+                "they are fewer than the coefficients, or a term applies to one cluster alone, and its error is too "
+                "small."
+            )
+        return notes
+
+
+def uncertainty_of(engine: Engine, estimate: Estimate) -> Uncertainty | str:
+    """Return the covariance, or the reason why it is withheld."""
+    formulation, dataset, clustering = estimate.formulation, engine.dataset, None
     if estimate.complete:
         return "The classes are perfectly separated."
     if not estimate.converged or estimate.optima is None:
         return "The fit did not converge."
     if formulation.bounds is not None and (_at_bound(estimate) or formulation.family.shift_invariant):
         return "The bounds shape the estimates, so the usual errors would mislead."
-    return formulation.stacked(
-        [covariance.standard_errors(optimum, is_sandwich(engine)) for optimum in estimate.optima]
-    )
+    if dataset.spec.cluster is not None:
+        count, room = dataset.statistics.clusters.estimate, dataset.blocks.result_bytes
+        clustering = Clustering(count, dataset.n_rows, dataset.stats.share, room)
+    return Uncertainty(estimate, [covariance_at(each, is_sandwich(engine), clustering) for each in estimate.optima])
 
 
 def _at_bound(estimate: Estimate) -> bool:

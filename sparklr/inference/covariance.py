@@ -1,45 +1,73 @@
-"""Standard errors, from the exact Hessian at the optimum."""
+"""The covariance of the estimates, from the exact Hessian at the optimum."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from sparklr.data.aggregator import Mapped
 from sparklr.data.rows import Rows
+from sparklr.inference.clustered import Clustering, cluster_products
 from sparklr.inference.optimum import Optimum, moved_by
 from sparklr.objective.function import Objective
 from sparklr.objective.kernel import Derivatives
 from sparklr.objective.quadratic import cholesky_damped
 
+# Whitened scores vary by about 1 in every direction. Less than this is a direction in which the clusters do not vary.
+_NO_VARIANCE = 1e-11
 
-def standard_errors(optimum: Optimum, sandwich: bool) -> np.ndarray:
-    """Return errors in the user's units, shaped like the coefficients, with NaN where the rows determine none.
 
-    The covariance is ``(W·H)⁻¹``, for the total weight ``W`` and the mean Hessian ``H``. With ``sandwich`` it is
-    ``(W·H)⁻¹ (Σ w² g gᵀ) (W·H)⁻¹`` over the observations' scores ``g``, which is HC0 and takes one more pass. The
-    trials in one row of a table are one observation there, so that the errors allow for overdispersion.
+@dataclass(frozen=True)
+class Covariance:
+    """The covariance of one loss's coefficients in the user's units, as ``rootᵀ root``.
+
+    The factor keeps the digits that the product loses where columns are nearly collinear.
     """
-    newton, coordinates = optimum.newton, optimum.objective.coordinates
-    model, root = newton.current, newton.root
+
+    root: np.ndarray  # (directions, outputs, width)
+    determined: np.ndarray  # (outputs, width): the coefficients that are free, and that the rows determine
+    clusters: int | None = None
+    lost: int = 0  # directions in which the clusters were too few, or too alike, to show any variance
+
+    @cached_property
+    def std_errors(self) -> np.ndarray:
+        """Shaped like the coefficients, with NaN for those that have none."""
+        errors = np.sqrt(np.einsum("dkj,dkj->kj", self.root, self.root))
+        return np.where(self.determined & (errors > 0), errors, np.nan)
+
+
+def covariance_at(optimum: Optimum, sandwich: bool, clustering: Clustering | None = None) -> Covariance:
+    """Return ``(W·H)⁻¹``, for the total weight ``W`` and the mean Hessian ``H``, or else a sandwich.
+
+    The sandwich is ``(W·H)⁻¹ (Σ w² g gᵀ) (W·H)⁻¹`` over the observations' scores ``g``, which is HC0 and takes one
+    more pass. The trials in one row of a table are one observation there, so that the errors allow for
+    overdispersion. With G clusters, the scores are summed within each, and the result is multiplied by G / (G - 1).
+    """
+    newton, objective, coordinates = optimum.newton, optimum.objective, optimum.objective.coordinates
+    model, root, data = newton.current, newton.root, newton.differentiator.data
     if newton.constrained.any():
         model, root = newton.differentiator.conditioned(model, np.zeros(len(model.basis), bool))
-    if root is None:
-        return np.full(coordinates.free.shape, np.nan)
-    live = np.flatnonzero(~model.null)
-    if sandwich and len(live):
-        rows = Mapped(newton.differentiator.data, partial(_by_table_row, optimum.objective, model.point))
-        products = (
-            replace(newton.differentiator, data=rows, derivatives=Derivatives.SCORE_PRODUCTS)
-            .at(model.point, model.basis)
-            .hessian
-        )
-        root = cholesky_damped(root @ products[np.ix_(live, live)] @ root.T).T @ root
+    if root is None or model.null.all():
+        return Covariance(np.zeros((0, *coordinates.free.shape)), np.zeros_like(coordinates.free))
+    live, clusters = np.flatnonzero(~model.null), None
     amounts = np.zeros((len(root), len(model.basis)))
-    amounts[:, live] = root / np.sqrt(model.weight)
-    errors = np.sqrt(coordinates.variances(model.basis.expand(amounts)))
-    flat = moved_by(model.basis.expand(np.eye(len(model.basis))[model.null]), optimum.objective)
-    return np.where(flat | optimum.separated | ~coordinates.free, np.nan, errors)
+    amounts[:, live] = root
+    changes = model.basis.expand(amounts) / np.sqrt(model.weight)
+    if clustering is not None:
+        # The scores are scaled as if the mean weight were 1.
+        unit = np.sqrt(clustering.n_rows / model.weight)
+        products, clusters = cluster_products(data, objective, model.point, changes * unit, clustering)
+        variances, axes = np.linalg.eigh(products * clusters / (clusters - 1))
+        varied = variances > _NO_VARIANCE * max(variances[-1], 1)
+        changes = (axes[:, varied] * np.sqrt(variances[varied]) / unit).T @ changes
+    elif sandwich:
+        rows = Mapped(data, partial(_by_table_row, objective, model.point))
+        differentiator = replace(newton.differentiator, data=rows, derivatives=Derivatives.SCORE_PRODUCTS)
+        products = differentiator.at(model.point, model.basis).hessian[np.ix_(live, live)]
+        changes = cholesky_damped(root @ products @ root.T).T @ changes
+    flat = moved_by(model.basis.expand(np.eye(len(model.basis))[model.null]), objective)
+    in_units = np.array([coordinates.coef(change) for change in changes]).reshape(-1, *coordinates.free.shape)
+    return Covariance(in_units, coordinates.free & ~flat & ~optimum.separated, clusters, len(root) - len(changes))
 
 
 def _by_table_row(objective: Objective, point: np.ndarray, rows: Rows) -> Rows:

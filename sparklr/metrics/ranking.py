@@ -43,6 +43,13 @@ class ScoreCurve:
         outranking = (self.true_positive - self.positive / 2) / self.true_positive[-1]
         return float((self.negative * outranking).sum() / self.negative.sum())
 
+    def ks(self) -> float | None:
+        """Return the largest gap between the two classes' distributions of scores; None without both classes."""
+        if not (self.positive.any() and self.negative.any()):
+            return None
+        true, false = self.true_positive, self.false_positive
+        return float(np.abs(true / true[-1] - false / false[-1]).max())
+
     def average_precision(self) -> float | None:
         """Return the mean, over the positives, of the precision at each one's score; None without positives."""
         if not self.positive.any():

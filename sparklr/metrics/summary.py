@@ -1,14 +1,14 @@
 """Metrics as plain values, from merged sums. An undefined metric is None."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from sparklr.metrics import tables
 from sparklr.metrics.ranking import ScoreCurve
 from sparklr.metrics.sums import MetricSums, Totals
-from sparklr.metrics.tables import CalibrationBin, PrecisionRecall, Roc, Threshold, ratio
+from sparklr.metrics.tables import CalibrationBin, Decile, PrecisionRecall, Roc, Threshold, ratio
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,12 @@ class ClassMetrics:
     mean_probability: float | None  # over all rows; near the class's share when calibrated
     auc: float | None
     average_precision: float | None
+    ks: float | None = None
 
 
 @dataclass(frozen=True)
 class Metrics:
-    """All but ``rows`` are weighted. With over two classes, AUC and average precision are macro averages."""
+    """All but ``rows`` are weighted. With over two classes, AUC, average precision, KS and Gini are macro averages."""
 
     rows: int
     weight: float
@@ -47,6 +48,10 @@ class Metrics:
     thresholds: list[Threshold]
     roc: Roc | None  # two classes only
     precision_recall: PrecisionRecall | None
+    # A result that was saved in format 1 has none of these.
+    ks: float | None = None
+    gini: float | None = None
+    lift: list[Decile] = field(default_factory=list)  # two classes only
 
 
 def summarise(sums: MetricSums, classes: Sequence[bool | int | float | str]) -> Metrics:
@@ -59,7 +64,7 @@ def summarise(sums: MetricSums, classes: Sequence[bool | int | float | str]) -> 
         for index, (label, class_curve) in enumerate(zip(classes, curves, strict=True))
     ]
     averaged = per_class[1:] if binary else per_class
-    bins = tables.calibration(curve)
+    bins, auc = tables.calibration(curve), _mean(one.auc for one in averaged)
     return Metrics(
         rows=int(totals.rows.sum()) - totals.repeats,
         weight=weight,
@@ -67,7 +72,7 @@ def summarise(sums: MetricSums, classes: Sequence[bool | int | float | str]) -> 
         base_log_loss=_entropy(totals.confusion.sum(axis=1)),
         brier=ratio(totals.squared_error / (2 if binary else 1), weight),
         accuracy=ratio(totals.confusion[:, 1:].trace(), weight),
-        auc=_mean(one.auc for one in averaged),
+        auc=auc,
         average_precision=_mean(one.average_precision for one in averaged),
         calibration_error=ratio(sum(one.weight * abs(one.predicted - one.observed) for one in bins), weight),
         withheld=float(totals.confusion[:, 0].sum()),
@@ -77,6 +82,9 @@ def summarise(sums: MetricSums, classes: Sequence[bool | int | float | str]) -> 
         thresholds=tables.thresholds(curve, binary),
         roc=tables.roc(curve) if binary else None,
         precision_recall=tables.precision_recall(curve) if binary else None,
+        ks=_mean(one.ks for one in averaged),
+        gini=None if auc is None else 2 * auc - 1,
+        lift=tables.deciles(curve) if binary else [],
     )
 
 
@@ -101,6 +109,7 @@ def _class_metrics(
         mean_probability=ratio(totals.probability[index], weight),
         auc=curve.auc(),
         average_precision=curve.average_precision(),
+        ks=curve.ks(),
     )
 
 

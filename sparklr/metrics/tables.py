@@ -38,6 +38,17 @@ class Threshold:
 
 
 @dataclass(frozen=True)
+class Decile:
+    """A tenth of the weight, counted from the highest scores. Lift is an event rate over that of all the rows."""
+
+    decile: int
+    rate: float
+    lift: float
+    cumulative_lift: float  # of this tenth and those before it
+    captured: float  # the share of all events that is in those
+
+
+@dataclass(frozen=True)
 class Roc:
     false_positive_rate: list[float]
     true_positive_rate: list[float]
@@ -87,6 +98,18 @@ def thresholds(curve: ScoreCurve, binary: bool) -> list[Threshold]:
         share = float(selected / (positive + negative))
         table.append(Threshold(threshold, share, ratio(hits, selected), *(rates if binary else ())))
     return table
+
+
+def deciles(curve: ScoreCurve) -> list[Decile]:
+    """Rows that tie across an edge are shared between its two sides, as a random order would share them."""
+    if not curve.positive.any():
+        return []
+    events, weight = np.append(0, curve.true_positive), np.append(0, curve.true_positive + curve.false_positive)
+    depth = np.arange(1, 11) / 10
+    captured = np.interp(depth * weight[-1], weight, events) / events[-1]
+    lift = 10 * np.diff(captured, prepend=0)
+    table = np.column_stack([lift * events[-1] / weight[-1], lift, captured / depth, captured])
+    return [Decile(number, *row) for number, row in enumerate(table.tolist(), 1)]
 
 
 def roc(curve: ScoreCurve) -> Roc | None:

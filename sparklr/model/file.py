@@ -83,6 +83,8 @@ def encode(model: FittedModel) -> bytes:
         "imputes": scorer.imputes,
         "encoder": writer.stored(scorer.encoder),
         "covariance": writer.stored(model.covariance),
+        "means": writer.stored(model.means),
+        "mean_offset": model.mean_offset,
         "reference_columns": writer.stored(np.array(references.columns, np.int64)),
         "reference_class": references.first_class,
         "reference_levels": references.levels,
@@ -127,7 +129,8 @@ def decode(content: bytes, name: object) -> FittedModel:
                 )
             )
         )
-        return FittedModel(scorer, read_spec, contents.result(), references, contents.table, saved["covariance"])
+        inference = saved["covariance"], saved.get("means"), saved.get("mean_offset", 0.0)
+        return FittedModel(scorer, read_spec, contents.result(), references, contents.table, *inference)
 
 
 class _Writer:
@@ -174,6 +177,7 @@ def _loaded(contents: Contents, name: object) -> dict[str, Any]:
             raise InputError(f"{name} has a kind of term from a newer sparklr. Upgrade sparklr to read it.")
         nodes.append(_NODES[tag](*map(load, operands)))
     loaded = {key: load(footer[key]) for key in ("encoder", "covariance", "reference_columns", "trials", "split")}
+    loaded["means"] = load(footer.get("means"))
     return (
         {"fields": {}} | footer | loaded | {"kinds": {column: _KINDS[tag] for column, tag in footer["kinds"].items()}}
     )

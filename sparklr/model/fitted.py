@@ -10,6 +10,9 @@ from sparklr.data.spec import Split, Trials
 from sparklr.model.result import FitResult
 from sparklr.model.scorer import Scorer
 
+# A table with more rows has no covariance, which takes 50 MB at this size.
+MAX_COVARIANCE_ROWS = 2_500
+
 
 @dataclass(frozen=True)
 class ReadSpec:
@@ -43,3 +46,5 @@ class FittedModel:
     references: References
     coefficients: pa.Table
     covariance: np.ndarray | None = None  # in the order of the table's rows
+    means: np.ndarray | None = None  # of each design column over the training rows; format 1 has none
+    mean_offset: float = 0.0

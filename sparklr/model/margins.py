@@ -17,7 +17,7 @@ from sparklr.terms.evaluation import Evaluator
 def log_probabilities(scorer: Scorer, batches: Sequence[pa.RecordBatch], counts: Counts | None = None) -> np.ndarray:
     """Return an array shaped (classes, n_rows), with NaN for an unscorable row, and add the rows to ``counts``."""
     margins = [np.zeros((len(scorer.coef), 0))]
-    for batch, rows in _packed(scorer, batches):
+    for batch, rows in packed(scorer, batches):
         margins.append(scorer.margin(rows))
         if counts is not None:
             counts.rows += len(batch)
@@ -32,7 +32,7 @@ def margin_rows(scorer: Scorer, batch: pa.RecordBatch) -> pa.StructArray:
     margins = [np.zeros((len(scorer.coef), 0))]
     groups = list(scorer.encoder.unseen_columns)
     flags = [np.zeros((len(groups), 0), bool)]
-    for _, rows in _packed(scorer, [batch]):
+    for _, rows in packed(scorer, [batch]):
         margins.append(scorer.margin(rows))
         new = [rows.index(group.index) == group.size for group in groups]
         flags.append(np.array(new, bool).reshape(-1, rows.block.n_rows))
@@ -48,7 +48,7 @@ def as_lists(matrix: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(starts, values.ravel(), mask=pa.array(~present))
 
 
-def _packed(scorer: Scorer, batches: Sequence[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Evaluator]]:
+def packed(scorer: Scorer, batches: Sequence[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, Evaluator]]:
     # In pieces, since products of columns can be far larger than the batch.
     for batch in resized(batches, scorer.spec) if sum(map(len, batches)) > 1024 else filter(len, batches):
         yield batch, scorer.encoder.evaluator(scorer.pack(batch))

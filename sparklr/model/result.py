@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from sparklr.metrics.summary import Metrics
 
 Label = bool | int | float | str
+MAXIMUM_LIKELIHOOD = "maximum likelihood"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,20 @@ class SingleFeature:
 
 
 @dataclass(frozen=True)
+class Feature:
+    """One term of the model. The Wald test is that all its coefficients are 0, and is null if it would mislead."""
+
+    name: str
+    importance: float  # the standard deviation, over the training rows, of what it adds to the log-odds
+    df: float | None
+    statistic: float | None
+    p_value: float | None
+    # Where its coefficients are among each class's rows of the table.
+    first_row: int
+    n_rows: int
+
+
+@dataclass(frozen=True)
 class Plane:
     """Where the classes lie over a model's only two features. Points are snapped to a grid."""
 
@@ -85,7 +100,7 @@ class FitResult:
     # Terms that had no finite estimate, and the weak penalty that they were given instead.
     ridged: list[str]
     ridge: float | None
-    # "model", "robust" or "none"; when there are none, `std_errors_withheld` says why.
+    # "model", "robust", "clustered" or "none"; when there are none, `std_errors_withheld` says why.
     std_errors: str
     std_errors_withheld: str | None
     likelihood: Likelihood | None
@@ -104,3 +119,6 @@ class FitResult:
     # What odds ratios and bounds are against: a level of each category, and for a softmax a class.
     reference_levels: dict[str, str] = field(default_factory=dict)
     reference_class: Label | None = None
+    features: list[Feature] = field(default_factory=list)  # in the model's order
+    cluster: str | None = None  # the column within whose values the errors allow for dependence
+    clusters: int | None = None

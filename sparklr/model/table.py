@@ -1,5 +1,7 @@
 """The table of coefficients that users read."""
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 import pyarrow as pa
 
@@ -7,6 +9,7 @@ from sparklr.model.contrasts import log_odds_ratios
 from sparklr.model.fitted import References
 from sparklr.model.scorer import Scorer
 from sparklr.terms.encoder import Encoder
+from sparklr.terms.ops import Positions
 
 _Z_95 = 1.959963984540054
 
@@ -16,6 +19,18 @@ def listed_terms(encoder: Encoder, references: References) -> tuple[pa.Array, np
     names, columns = encoder.column_names()
     shown = ~np.isin(columns, references.columns)
     return names.filter(pa.array(shown)), columns[shown]
+
+
+def term_rows(encoder: Encoder, references: References) -> list[range]:
+    """Return which of one class's rows in the table each term has."""
+    hidden = np.zeros(encoder.width, bool)
+    hidden[list(references.columns)] = True
+    counts = [
+        sum(len(group.listed()) if isinstance(group, Positions) else group.size for group in term.groups)
+        - int(hidden[span].sum())
+        for term, span in zip(encoder.terms, encoder.spans, strict=True)
+    ]
+    return [range(*ends) for ends in pairwise(accumulate(counts, initial=int(not hidden[0])))]
 
 
 def coefficient_table(

@@ -100,10 +100,3 @@ class Coordinates:
         converted = sums - sums[..., :1] * self.driver_center
         converted /= self.scale
         return converted
-
-    def variances(self, root: np.ndarray) -> np.ndarray:
-        """Return the variance of each coefficient in the user's units, when a point's covariance is ``rootᵀ root``.
-
-        The covariance itself is never formed: with a separated term, its huge entries would swamp the rest.
-        """
-        return sum((self.coef(row) ** 2 for row in root), np.zeros(self.free.shape))

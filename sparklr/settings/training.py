@@ -37,6 +37,7 @@ class ColumnSettings(Settings):
         shown="frequency if every weight is whole, else sampling",
     )
     trials: str | None = setting(None, "A column of trials; the label is then the count or share of successes.", "COL")
+    cluster: str | None = setting(None, "A column; standard errors allow for dependence within its values.", "COL")
     offset: str | None = setting(None, "A column added to the log-odds, in training and in scoring.", "COL")
     class_weight: ClassWeights | None = setting(None, "'balanced', or a weight per class.", "CLASS=W,...")
     negative_rate: float = setting(
@@ -165,6 +166,12 @@ class HoldoutSettings(Settings):
 
 class FitSettings(HoldoutSettings, SolverSettings, ColumnSettings, DataSettings):
     """Everything that decides which model comes out."""
+
+    @model_validator(mode="after")
+    def _cluster_takes_effect(self) -> Self:
+        self.needs("cluster", self.reg in (None, (0.0,)), "with a `reg` above 0, which leaves no standard errors")
+        self.needs("cluster", self.std_errors in ("auto", "robust"), f"when `std_errors` is {self.std_errors!r}")
+        return self
 
 
 class TrainSettings(FitSettings):

@@ -67,7 +67,7 @@ class Encoding:
         design = self.encoder.design(self.encoder.evaluator(block))
         if self._joins_indicators:
             design = design.with_indicators_joined()
-        rows = Rows(design, label, weight, offset, None, block.digest, count, grouping)
+        rows = Rows(design, label, weight, offset, None, block.digest, count, grouping, block.cluster)
         return rows if self.folding is None else self.folding.dealt(rows, block)
 
     def of_training_rows(self, blocks: Iterable[Block]) -> Iterator[Rows]:

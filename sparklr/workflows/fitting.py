@@ -38,7 +38,7 @@ def fit_dataset(
 
 def checkpoints_for(folder: Location, dataset: Dataset, settings: FitSettings) -> Checkpoints:
     """Checkpoints belong to these rows, wherever those were read from, and to every setting that shapes the path."""
-    neutral = {*DataSettings.model_fields, "max_iter", "threshold", "std_errors"}
+    neutral = {*DataSettings.model_fields, "max_iter", "threshold", "std_errors", "cluster"}
     shaping = {name: getattr(settings, name) for name in FitSettings.model_fields if name not in neutral}
     # Defaults are left out, so that a release may add a setting between a kill and the resume.
     given = {name: shaping[name] for name in sorted(shaping) if settings.given(name)}

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from pydantic import TypeAdapter
 from scipy.special import log_softmax
+from scipy.stats import ks_2samp
 from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
 
@@ -259,3 +260,30 @@ def test_weighted_auc_matches_scikit_learn_and_leaves_its_input_alone():
         found = weighted_auc(score, label, sample_weight)
         assert found == pytest.approx(reference.roc_auc_score(label, score, sample_weight=sample_weight))
     assert weighted_auc(score, np.ones(300)) is None
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_ks_and_gini_match_scipy_and_scikit_learn(tied):
+    rows = random_rows(3, 2, 3000, tied=tied)
+    score, metrics = rows.log_proba[1] - rows.log_proba[0], measure(rows, 3)
+    assert metrics.ks == pytest.approx(ks_2samp(score[rows.label == 1], score[rows.label == 0]).statistic)
+    assert metrics.gini == pytest.approx(2 * reference.roc_auc_score(rows.label, score) - 1)
+
+
+def test_lift_is_that_of_the_sorted_rows_written_out():
+    rng = np.random.default_rng(0)
+    score, count = rng.normal(size=1000), np.tile([1, 3], 500)
+    label = (score + rng.logistic(size=1000) > 1).astype(int)
+    rates = np.repeat(label, count)[np.argsort(-np.repeat(score, count))].reshape(10, -1).mean(axis=1)
+    lift = measure(scored(score, label, count.astype(float)), 2).lift
+    assert [one.rate for one in lift] == pytest.approx(rates)
+    assert [one.lift for one in lift] == pytest.approx(rates / rates.mean())
+    assert [one.captured for one in lift] == pytest.approx(rates.cumsum() / rates.sum())
+    assert lift[1].cumulative_lift == pytest.approx(rates[:2].mean() / rates.mean())
+
+
+def test_equal_scores_have_no_lift_and_one_class_has_no_ks():
+    metrics = measure(scored(np.zeros(40), np.repeat([1, 0], [10, 30])))
+    assert ([one.lift for one in metrics.lift], metrics.ks, metrics.gini) == (pytest.approx([1] * 10), 0, 0)
+    metrics = measure(scored(np.arange(40), np.zeros(40, int)))
+    assert (metrics.lift, metrics.ks, metrics.gini) == ([], None, None)

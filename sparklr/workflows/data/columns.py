@@ -39,6 +39,7 @@ def may_be_text(settings: FitSettings, column: str) -> bool:
         *settings.hash,
         *settings.exclude,
         settings.id,
+        settings.cluster,
     ):
         return True
     if among(settings.time):
@@ -57,7 +58,7 @@ def may_be_text(settings: FitSettings, column: str) -> bool:
 
 def with_roles(selection: Table, settings: FitSettings) -> Table:
     """Add the expressions, and check the type of each column that has a role."""
-    for role in ("label", "time", "id"):
+    for role in ("label", "time", "id", "cluster"):
         if (text := getattr(settings, role)) is not None:
             selection = selection.with_expression(text, role)
     named = (*(settings.features or ()), *mentioned(settings.formula))
@@ -65,6 +66,7 @@ def with_roles(selection: Table, settings: FitSettings) -> Table:
     allowed = {
         "label": LEVEL_KINDS,
         "id": LEVEL_KINDS,
+        "cluster": LEVEL_KINDS,
         "time": (Kind.TIME, Kind.TEXT),
         "weight": (Kind.NUMBER,),
         "offset": (Kind.NUMBER,),
@@ -127,7 +129,8 @@ def _columns(selection: Table, settings: FitSettings, as_levels: set[str], notes
         if selection.spelling(settings.label) in columns:
             raise InputError(f"The label {settings.label!r} cannot also be a feature.")
     else:
-        for role in (settings.label, settings.weight, settings.trials, settings.offset, settings.time, settings.id):
+        roles = settings.label, settings.weight, settings.trials, settings.offset, settings.time, settings.id
+        for role in (*roles, settings.cluster):
             left_out.update([] if role is None else selection.sources(role))
         columns = [name for name in selection.names if name not in left_out]
         if row_labels := [name for name in _row_labels(selection) if name in columns and name not in as_levels]:

@@ -37,7 +37,9 @@ def load(data: Any, settings: FitSettings, segment: str | None = None) -> Iterat
     trials = read_trials(selection, settings.label, settings.trials)
     roles = settings.label, settings.weight, settings.offset
     dense_width = sum(all(isinstance(each, NumberColumn) for each in inputs_for([term])) for term in terms)
-    spec = ModelSpec(inputs_for(terms), *roles, split, settings.missing, keyed, segment, trials, dense_width)
+    spec = ModelSpec(
+        inputs_for(terms), *roles, split, settings.missing, keyed, segment, trials, dense_width, settings.cluster
+    )
     kinds = {name: str(selection.kind(name)) for name in spec.feature_columns}
     types = {name: selection.sql_type(name) for name in spec.feature_columns}
     fields = {name: path for name in kinds if name in selection.derived and (path := selection.path_to(name))}

@@ -1,0 +1,119 @@
+"""Why a row has its score: what each feature adds to its log-odds, against the average training row."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from sparklr.errors import InputError
+from sparklr.model.contributions import WholeDesign, contributions
+from sparklr.model.fitted import FittedModel
+from sparklr.model.margins import packed
+from sparklr.model.scorer import Scorer
+from sparklr.terms.evaluation import Evaluator
+
+BASE, OFFSET, CLASS, AGAINST = "(base)", "(offset)", "(class)", "(against)"
+REASON = pa.struct([("feature", pa.string()), ("contribution", pa.float64())])
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The log-odds of some rows, in parts."""
+
+    base: np.ndarray
+    contributions: np.ndarray  # (features, n_rows)
+    unscorable: np.ndarray
+    outputs: np.ndarray  # the output that each row's log-odds are of, and for a softmax the one they are against
+
+
+@dataclass(frozen=True)
+class Explainer:
+    scorer: Scorer
+    whole: WholeDesign
+    averages: np.ndarray  # (outputs, terms): what each term adds to the margin of the average training row
+    mean_offset: float
+
+    @classmethod
+    def of(cls, fitted: FittedModel) -> "Explainer":
+        if fitted.means is None:
+            raise InputError(
+                "The model's file is of a format that had no training means to explain by. Train it again."
+            )
+        scorer, encoder = fitted.scorer, fitted.scorer.encoder
+        averages = np.zeros((len(scorer.coef), len(encoder.terms)))
+        for index, span in enumerate(encoder.spans):
+            averages[:, index] = scorer.coef[:, span] @ fitted.means[span]
+        return cls(scorer, WholeDesign.of(encoder, scorer.coef), averages, fitted.mean_offset)
+
+    @property
+    def features(self) -> list[str]:
+        return [term.name for term in self.scorer.encoder.terms] + [OFFSET] * (self.scorer.offset is not None)
+
+    def table(self, batches: Sequence[pa.RecordBatch]) -> pa.Table:
+        classes = [] if self.scorer.family.one_output else [CLASS, AGAINST][: 1 + self.scorer.family.shift_invariant]
+        labels, parts = pa.array(self.scorer.classes.values), []
+        for one in self._explained(batches):
+            mask = one.unscorable if one.unscorable.any() else None
+            named = [labels.take(pa.array(each, mask=mask)) for each in one.outputs[: len(classes)]]
+            parts.append([*named, *(pa.array(values, mask=mask) for values in (one.base, *one.contributions))])
+        types = [labels.type] * len(classes) + [pa.float64()] * (1 + len(self.features))
+        columns = [pa.chunked_array([part[at] for part in parts], kind) for at, kind in enumerate(types)]
+        return pa.Table.from_arrays(columns, [*classes, BASE, *self.features])
+
+    def reasons(self, batch: pa.RecordBatch, count: int) -> pa.Array:
+        """Return a list for each row: its ``count`` largest contributions, of either sign, with their features."""
+        names, lists = pa.array(self.features), [pa.array([], pa.list_(REASON))]
+        for one in self._explained([batch]):
+            scorable = np.flatnonzero(~one.unscorable)
+            chosen = _largest(one.contributions, count)[scorable]
+            fields = names.take(chosen.ravel()), one.contributions[chosen, scorable[:, None]].ravel()
+            starts = np.append(0, np.cumsum(~one.unscorable) * chosen.shape[1]).astype(np.int32)
+            values = pa.StructArray.from_arrays(fields, fields=list(REASON))
+            lists.append(pa.ListArray.from_arrays(starts, values, mask=pa.array(one.unscorable)))
+        return pa.concat_arrays(lists)
+
+    def _explained(self, batches: Sequence[pa.RecordBatch]) -> Iterator[Explanation]:
+        return (self._explain(rows) for _, rows in packed(self.scorer, batches))
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def _explain(self, rows: Evaluator) -> Explanation:
+        block, design, n_terms = rows.block, self.whole.design(rows), self.averages.shape[1]
+        bases = self.scorer.coef[:, 0] + self.averages.sum(axis=1)
+        if self.scorer.family.one_output:
+            outputs = np.zeros((1, block.n_rows), np.intp)
+            parts = contributions(design, self.whole.coef[0], self.whole.owners, n_terms)
+            parts -= self.averages.T
+            base = np.full(block.n_rows, bases[0])
+        else:
+            ranked = np.argsort(-design.margin(self.whole.coef), axis=0, kind="stable")
+            outputs, parts = ranked[: 1 + self.scorer.family.shift_invariant], np.zeros((n_terms, block.n_rows))
+            signs = np.array([1, -1])[: len(outputs)]
+            for sign, chosen in zip(signs, outputs, strict=True):
+                for output in np.unique(chosen):
+                    some = np.flatnonzero(chosen == output)
+                    own = contributions(design.take(some), self.whole.coef[output], self.whole.owners, n_terms)
+                    parts[:, some] += sign * (own - self.averages[output, :, None])
+            base = signs @ bases[outputs]
+        if block.offset is not None:
+            parts, base = np.vstack([parts, block.offset - self.mean_offset]), base + self.mean_offset
+        unscorable = ~np.isfinite(parts.sum(axis=0))
+        for check in self.scorer.checks:
+            unscorable |= rows.scalar(check) > 0
+        return Explanation(base, parts, unscorable if block.broken is None else unscorable | block.broken, outputs)
+
+
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    """Return, as (columns, count), the rows of each column's largest values in size. The earlier row wins a tie.
+
+    Sizes sort as their bits do. With the row's number in the last bits, a maximum says where it is too, which is
+    several times faster than `argmax` down columns.
+    """
+    last = (1 << len(values).bit_length()) - 1
+    keys = values.view(np.int64) & (np.iinfo(np.int64).max ^ last)
+    keys |= last - np.arange(len(values))[:, None]
+    chosen, columns = np.empty((min(count, len(values)), values.shape[1]), np.intp), np.arange(values.shape[1])
+    for rows in chosen:
+        rows[:] = last - (keys.max(axis=0) & last)
+        keys[rows, columns] = -1
+    return chosen.T

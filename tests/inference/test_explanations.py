@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pytest import approx
+
+import sparklr
+from sparklr.errors import InputError
+from sparklr.model.explanation import Explainer
+from tests.local import by_term, fit
+
+SETTINGS = {"features": "x,z,a,b,v,h", "interactions": "a:b,a:x,x:z", "hash": "h", "hash_bits": 6}
+
+
+def shop(seed, n_classes=2, n_rows=1500):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({name: rng.choice(list("pqr"), n_rows) for name in "abh"})
+    frame["x"], frame["z"], frame["o"] = rng.normal(2, 1, (3, n_rows))
+    frame["v"], frame["w"] = list(rng.normal(size=(n_rows, 1)) + rng.normal(size=(n_rows, 3))), rng.random(n_rows)
+    latent = frame["x"] - frame["z"] * (frame["a"] == "p") + np.stack(frame["v"]).sum(axis=1) / 4
+    frame["label"] = pd.qcut(latent + rng.logistic(size=n_rows), n_classes, labels=False)
+    frame.loc[::9, "z"] = np.nan
+    return frame[(frame["a"] != "q") | (frame["b"] != "r")]
+
+
+def new_rows():
+    """Some have new levels, or a pair of known levels that training lacks."""
+    rows = shop(1, n_rows=200)
+    return rows.assign(a=np.resize(["p", "q", "new"], len(rows)), h=np.resize(["p", "other"], len(rows)))
+
+
+@pytest.mark.parametrize("settings", [{}, {"reg": 0.01}, {"offset": "o", "weight": "w"}, {"intercept": False}])
+def test_contributions_sum_to_the_log_odds_and_average_0_over_the_training_rows(settings, tmp_path):
+    data = shop(0)
+    fit(data, 2, **SETTINGS | settings).save(tmp_path)
+    model, rows = sparklr.load(tmp_path), new_rows()
+    proba = model.predict_proba(rows)
+    assert model.explain(rows).to_pandas().sum(axis=1).to_numpy() == approx(np.log(proba[:, 1] / proba[:, 0]))
+    parts, weights = model.explain(data).to_pandas().drop(columns="(base)"), data["w"] ** ("weight" in settings)
+    assert np.average(parts, 0, weights) == approx(0, abs=1e-9)
+    importance = {one.name: one.importance for one in model.result.features}
+    assert importance == approx({name: np.average(parts[name] ** 2, 0, weights) ** 0.5 for name in importance}, 0.05)
+    assert list(parts) == [*importance, *["(offset)"] * ("offset" in settings)]
+    assert parts["x"].to_numpy() == approx(by_term(model)["x"] * (data["x"] - np.average(data["x"], 0, weights)))
+
+
+@pytest.mark.parametrize("settings", [{}, {"reg": 0.01}, {"intercept": False}])
+def test_each_feature_knows_its_rows_of_the_table(settings):
+    model = fit(shop(0), **SETTINGS | settings)
+    terms = model.coefficients["term"].to_pylist()
+    rows = {one.name: terms[one.first_row :][: one.n_rows] for one in model.result.features}
+    assert [term for each in rows.values() for term in each] == [term for term in terms if term != "(intercept)"]
+    assert (rows["z"], rows["v"], rows["x:z"]) == (["z", "z=(missing)"], ["v[0]", "v[1]", "v[2]"], ["x:z"])
+
+
+@pytest.mark.parametrize("settings", [{}, {"reg": 0.01}])
+def test_a_softmax_explains_its_likeliest_class_against_the_next(settings):
+    model, rows = fit(shop(0, 4), **SETTINGS | settings), new_rows()
+    proba, parts = model.predict_proba(rows), model.explain(rows).to_pandas()
+    assert (parts[["(against)", "(class)"]].to_numpy() == proba.argsort()[:, -2:]).all()
+    assert parts.iloc[:, 2:].sum(axis=1).to_numpy() == approx(np.diff(np.log(np.sort(proba)))[:, -1])
+
+
+def test_one_vs_rest_explains_its_likeliest_class_against_the_rest():
+    data = shop(0, 3)
+    parts = fit(data, features="x,a", multiclass="ovr").explain(data).to_pandas()
+    alone = fit(data, label="label = 2", features="x,a").explain(data).to_pandas()
+    chosen = parts.pop("(class)") == 2
+    assert chosen.any() and parts[chosen].to_numpy() == approx(alone[chosen].to_numpy())
+
+
+def test_a_softmax_of_two_classes_has_the_binary_importances():
+    binary, softmax = (fit(shop(0), features="x,a,v", multiclass=kind) for kind in ("softmax", "multinomial"))
+    assert softmax.anova()["importance"].to_pylist() == approx(binary.anova()["importance"].to_pylist())
+
+
+@pytest.mark.parametrize("count", [1, 4, 50])
+def test_reasons_are_the_largest_contributions_and_unscorable_rows_have_none(count):
+    model, rows = fit(shop(0), offset="o", **SETTINGS), new_rows()
+    rows.iloc[1, rows.columns.get_loc("x")] = np.inf
+    [batch] = pa.Table.from_pandas(rows).select(model.fitted.scorer.spec.columns).to_batches()
+    reasons, parts = Explainer.of(model.fitted).reasons(batch, count).to_pylist(), model.explain(rows).to_pylist()
+    assert reasons.pop(1) is None and set(parts.pop(1).values()) == {None}
+    for found, row in zip(reasons, parts, strict=True):
+        expected = sorted(list(row.items())[1:], key=lambda item: -abs(item[1]))[:count]
+        assert [(one["feature"], one["contribution"]) for one in found] == expected
+    assert model.explain(rows[:0]).shape == (0, len(parts[0]))
+
+
+def test_a_model_of_format_1_opens_and_says_what_it_lacks():
+    model = sparklr.load(Path(__file__).parent.parent / "fixtures" / "model-v1")
+    assert (model.covariance, model.result.features, model.result.train_metrics.ks) == (None, [], None)
+    for call in (lambda: model.explain(shop(0)), lambda: model.lr_test(model)):
+        with pytest.raises(InputError, match="Train it again"):
+            call()
