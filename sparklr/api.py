@@ -101,6 +101,21 @@ class Model:
             raise InputError(f"`lr_test` takes a sparklr model, not {type_name(smaller)}.")
         return likelihood_ratio_test(self.fitted, smaller.fitted)
 
+    def margins(self, data: Any, **settings: Any) -> pa.Table:
+        """Give average marginal effects on the probability, with errors by the delta method, in one pass.
+
+        A number has its slope, through every transform, interaction and curve that reads it. A level has its
+        difference from the reference. ``data`` is any that ``fit`` takes, and needs no label. ``features`` picks
+        some of the features, ``where`` some of the rows, and ``weight`` a column other than that of training.
+        The table has ``class``, ``term``, ``estimate``, ``std_error``, ``z``, ``p_value``, ``ci_low`` and ``ci_high``.
+
+            model.margins(frame, features=["gpa", "rank"], where="gre > 600")
+        """
+        from sparklr.settings.margins import MarginsSettings
+        from sparklr.workflows.effects import marginal_effects
+
+        return marginal_effects(self.fitted, data, MarginsSettings.of(settings))
+
     def explain(self, rows: Any) -> pa.Table:
         """Split each row's log-odds into ``(base)``, those of the average training row, and a column per feature.
 

@@ -104,7 +104,7 @@ def within(position: np.ndarray, span: Span) -> np.ndarray:
 
 def _labelled(batch: pa.RecordBatch, spec: ModelSpec, position: np.ndarray | None) -> Block:
     if spec.label is None:
-        return _weighted(batch, spec)
+        return _unlabelled(batch, spec)
     if spec.trials is None:
         block = _weighted(batch, spec)
         block.label, block.position = as_coded(batch[spec.label], spec.label), position
@@ -118,6 +118,16 @@ def _labelled(batch: pa.RecordBatch, spec: ModelSpec, position: np.ndarray | Non
         block.n_missing = np.isnan(block.numbers[block.first_outcomes]).sum(axis=0)
     for (column, fault), rows in split_rows.faults.items():
         block.flag(column, fault, rows)
+    return block
+
+
+def _unlabelled(batch: pa.RecordBatch, spec: ModelSpec) -> Block:
+    """With no outcomes to split a row into, its trials only weigh it."""
+    block = _weighted(batch, spec)
+    if spec.trials is not None:
+        trials = as_floats(batch[spec.trials.column], spec.trials.column)
+        block.flag(spec.trials.column, "missing or negative numbers of trials", ~(np.isfinite(trials) & (trials > 0)))
+        block.sample_weight = trials * (1 if block.sample_weight is None else block.sample_weight)
     return block
 
 

@@ -37,24 +37,25 @@ def coefficient_table(
     scorer: Scorer, references: References, std_error: np.ndarray | None, deviation: np.ndarray
 ) -> pa.Table:
     """``std_error`` is shaped like the scorer's coefficients, with NaN for an error that is withheld."""
-    from scipy.special import ndtr
-
     names, columns = listed_terms(scorer.encoder, references)
     labels = scorer.classes.texts[-len(scorer.coef) :]
     scale, log_ratios, tables = pa.array(deviation[columns]), log_odds_ratios(scorer, references)[:, columns], []
     for row in range(int(references.first_class), len(scorer.coef)):
         estimate = scorer.coef[row, columns]
-        inferred = dict.fromkeys(
-            ("std_error", "z", "p_value", "ci_low", "ci_high"), pa.nulls(len(columns), pa.float64())
-        )
-        if std_error is not None:
-            error = std_error[row, columns]
-            z = estimate / error
-            values = (error, z, 2 * ndtr(-np.abs(z)), estimate - _Z_95 * error, estimate + _Z_95 * error)
-            inferred = {
-                name: pa.array(value, mask=np.isnan(error)) for name, value in zip(inferred, values, strict=True)
-            }
+        inferred = inferred_columns(estimate, None if std_error is None else std_error[row, columns])
         odds_ratio = pa.array(np.exp(np.minimum(log_ratios[row], 709)), mask=log_ratios[row] > 709)
         head = {"class": pa.repeat(labels[row], len(columns)), "term": names, "estimate": estimate}
         tables.append(pa.table(head | inferred | {"odds_ratio": odds_ratio, "scale": scale}))
     return pa.concat_tables(tables)
+
+
+def inferred_columns(estimate: np.ndarray, error: np.ndarray | None) -> dict[str, pa.Array]:
+    """Return the error, the test and the interval of each estimate. They are null where the error is NaN."""
+    from scipy.special import ndtr
+
+    names = ("std_error", "z", "p_value", "ci_low", "ci_high")
+    if error is None:
+        return dict.fromkeys(names, pa.nulls(len(estimate), pa.float64()))
+    z = estimate / error
+    values = (error, z, 2 * ndtr(-np.abs(z)), estimate - _Z_95 * error, estimate + _Z_95 * error)
+    return {name: pa.array(value, mask=np.isnan(error)) for name, value in zip(names, values, strict=True)}

@@ -13,7 +13,7 @@ from sparklr.model.result import DataNotes
 from sparklr.model.segments import SegmentedAssessment, assess_segments
 from sparklr.settings.applying import EvaluateSettings
 from sparklr.tables.base import Table
-from sparklr.workflows.data.binding import check_columns, open_for
+from sparklr.workflows.data.binding import check_columns, open_for, weight_for
 from sparklr.workflows.data.loading import read_trials
 from sparklr.workflows.data.segments import with_segment
 
@@ -28,10 +28,7 @@ class Evaluation(Metrics):
 
 def evaluate(fitted: FittedModel, data: Any, settings: EvaluateSettings) -> Evaluation:
     selection = open_for(fitted, data, settings)
-    weight = settings.weight or fitted.read_spec.weight
-    if weight is not None and settings.weight is None and not selection.has(weight):
-        log.warning("The data has no column %r, which weighted the training rows, so each row counts once.", weight)
-        weight = None
+    weight = weight_for(fitted, selection, settings.weight)
     label = settings.label or fitted.read_spec.label
     role = "label" if settings.label else "model's training label"
     selection = selection.with_expression(label, role)
@@ -61,8 +58,6 @@ def _trials(fitted: FittedModel, selection: Table, label: str, settings: Evaluat
 
 def _assessed(fitted: FittedModel, selection: Table, spec: ModelSpec) -> SegmentedAssessment:
     selection = check_columns(fitted, selection)
-    if spec.weight is not None and selection.kind(spec.weight, "weight column") != "numeric":
-        raise InputError(f"The weight column {spec.weight!r} should be numeric.")
     with with_segment(selection, spec.segment).blocks(spec, once=True) as blocks:
         whole = blocks.aggregate(assess_segments, fitted.scorer)
     whole.whole.row_counts.refuse_faults()

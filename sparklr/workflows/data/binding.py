@@ -1,5 +1,6 @@
 """Opening data for a model that is already trained."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -10,6 +11,8 @@ from sparklr.settings.reading import DataSettings
 from sparklr.tables.base import Kind, Table
 from sparklr.terms.ops import Positions
 from sparklr.workflows.opening import open_data
+
+log = logging.getLogger(__name__)
 
 AnyTable = TypeVar("AnyTable", bound=Table)
 
@@ -57,6 +60,17 @@ def check_columns(fitted: FittedModel, selection: AnyTable) -> AnyTable:
     types = {name: _type(selection, name) for name in spec.columns}
     check_types(fitted, types, selection.is_all_missing)
     return selection
+
+
+def weight_for(fitted: FittedModel, selection: Table, given: str | None) -> str | None:
+    """Return the column of weights: the one that is given, or else that of training, if the data has it."""
+    weight = given or fitted.read_spec.weight
+    if weight is not None and given is None and not selection.has(weight):
+        log.warning("The data has no column %r, which weighted the training rows, so each row counts once.", weight)
+        return None
+    if weight is not None and selection.kind(weight, "weight column") is not Kind.NUMBER:
+        raise InputError(f"The weight column {weight!r} should be numeric.")
+    return weight
 
 
 def _type(selection: Table, name: str) -> tuple[ColumnType, str]:
