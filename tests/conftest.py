@@ -46,3 +46,19 @@ def spark(request, tmp_path_factory):
     session.sparkContext.setLogLevel("ERROR")
     yield session
     session.stop()
+
+
+@pytest.fixture
+def mlflow(tmp_path, monkeypatch):
+    """MLflow, with a store in a local folder, and no telemetry."""
+    environment = {
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MLFLOW_TRACKING_URI": (tmp_path / "mlruns").as_uri(),
+        "MLFLOW_ALLOW_FILE_STORE": "true",
+        "MLFLOW_DFS_TMP": str(tmp_path / "staging"),
+    }
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    import mlflow
+
+    return mlflow

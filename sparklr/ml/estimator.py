@@ -8,6 +8,7 @@ from pyspark.ml.util import MLReadable, MLWritable
 from pyspark.sql import DataFrame
 
 from sparklr.errors import suggestion
+from sparklr.ml.autologging import allow_autologging
 from sparklr.ml.coefficients import MLlibFit
 from sparklr.ml.grid import fit_grid
 from sparklr.ml.model import LogisticRegressionModel
@@ -39,7 +40,7 @@ class LogisticRegression(EstimatorParams, ProbabilisticClassifier, MLWritable, M
     def fitMultiple(
         self, dataset: DataFrame, paramMaps: Sequence[dict]
     ) -> Iterator[tuple[int, LogisticRegressionModel]]:
-        """Reads the data once for the with_table grid.
+        """Reads the data once for the whole grid.
 
         Every model is fitted before this returns. So nothing stays on the executors if the iterator is
         abandoned, and any number of threads can draw from it.
@@ -62,4 +63,5 @@ class LogisticRegression(EstimatorParams, ProbabilisticClassifier, MLWritable, M
         # Sharing the uid lets a param map that was written for the estimator apply to the model too.
         model = self._copyValues(LogisticRegressionModel(mllib_fit)._resetUid(self.uid))
         model._summarise_training(dataset)
+        allow_autologging(type(model))
         return model

@@ -132,7 +132,7 @@ class LogisticRegressionModel(SharedParams, ProbabilisticClassificationModel, ML
         if held != key:
             scorer = mllib_scorer(spark, self._mllib_fit, scoring)
             self._in_jvm = key, scorer
-        return scorer.transform(dataset)
+        return score_in_sql(dataset, self._mllib_fit, scoring) if scorer is None else scorer.transform(dataset)
 
     def _summarise_training(self, dataset: DataFrame) -> None:
         if self.numClasses == 2:

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from pyspark.ml import classification as mllib
 from pyspark.sql import DataFrame
 
 from sparklr.metrics.ranking import ScoreCurve
@@ -16,12 +17,32 @@ if TYPE_CHECKING:
 _POINTS = 1000
 
 
-class LogisticRegressionSummary:
+class LogisticRegressionSummary(mllib.LogisticRegressionSummary):
+    """A subclass of PySpark's, for `isinstance`. It has no Java object, and so overrides everything."""
+
     def __init__(self, model: "LogisticRegressionModel", dataset: DataFrame) -> None:
+        super().__init__()
         self._model, self._dataset = model, dataset
-        self.featuresCol, self.labelCol = model.getFeaturesCol(), model.getLabelCol()
-        self.probabilityCol, self.predictionCol = model.getProbabilityCol(), model.getPredictionCol()
-        self.weightCol = model._value("weightCol") or "weightCol"
+
+    @property
+    def featuresCol(self) -> str:
+        return self._model.getFeaturesCol()
+
+    @property
+    def labelCol(self) -> str:
+        return self._model.getLabelCol()
+
+    @property
+    def probabilityCol(self) -> str:
+        return self._model.getProbabilityCol()
+
+    @property
+    def predictionCol(self) -> str:
+        return self._model.getPredictionCol()
+
+    @property
+    def weightCol(self) -> str:
+        return self._model._value("weightCol") or "weightCol"
 
     @cached_property
     def predictions(self) -> DataFrame:
@@ -32,7 +53,7 @@ class LogisticRegressionSummary:
         return confusion_of(self.predictions, self._model)
 
     @property
-    def labels(self) -> list[float]:
+    def labels(self) -> list[float]:  # type: ignore[override]  # PySpark returns floats too
         return self._confusion.labels.tolist()
 
     @property
@@ -75,7 +96,7 @@ class LogisticRegressionSummary:
         return float(np.average(by_label, weights=self._confusion.actual))
 
 
-class LogisticRegressionTrainingSummary(LogisticRegressionSummary):
+class LogisticRegressionTrainingSummary(LogisticRegressionSummary, mllib.LogisticRegressionTrainingSummary):
     @property
     def objectiveHistory(self) -> list[float]:
         return [point.objective for point in self._model._mllib_fit.fitted.result.history]
@@ -89,7 +110,7 @@ class LogisticRegressionTrainingSummary(LogisticRegressionSummary):
         return self._model.converged
 
 
-class BinaryLogisticRegressionSummary(LogisticRegressionSummary):
+class BinaryLogisticRegressionSummary(LogisticRegressionSummary, mllib.BinaryLogisticRegressionSummary):
     @property
     def scoreCol(self) -> str:
         return self.probabilityCol
@@ -144,7 +165,9 @@ class BinaryLogisticRegressionSummary(LogisticRegressionSummary):
         return self._dataset.sparkSession.createDataFrame(np.column_stack(list(columns.values())).tolist(), schema)
 
 
-class BinaryLogisticRegressionTrainingSummary(BinaryLogisticRegressionSummary, LogisticRegressionTrainingSummary):
+class BinaryLogisticRegressionTrainingSummary(
+    BinaryLogisticRegressionSummary, LogisticRegressionTrainingSummary, mllib.BinaryLogisticRegressionTrainingSummary
+):
     pass
 
 
