@@ -23,7 +23,8 @@ class _ScoreSettings(ScoreSettings, ModelChoice):
 def score_command(settings: _ScoreSettings) -> Reply:
     """Predict each row, and write Parquet.
 
-    The output has every row and column of the data, with `prediction` and `probability` added.
+    The output has every row of the data, and every column or those of --keep, with
+    `prediction` and `probability` added.
     """
     from sparklr.workflows.score import score
 

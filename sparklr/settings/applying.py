@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from sparklr.settings.base import Path, Settings, setting
+from sparklr.settings.base import Names, Path, Settings, setting
 from sparklr.settings.reading import DataSettings
 
 
@@ -15,7 +15,9 @@ class EvaluateSettings(DataSettings):
 
 class ScoreSettings(DataSettings):
     output: Path = setting(..., "The folder to write Parquet files in.", "PATH")
-    overwrite: bool = setting(False, "Replace earlier scores in that folder.")
+    keep: Names | None = setting(None, "The data's columns to copy beside the scores.", shown="all")
+    partition_by: Names = setting((), "Write a folder for each value of these columns, and leave other folders alone.")
+    overwrite: bool = setting(False, "Replace earlier scores in that folder, or in the partitions that are written.")
     force: bool = setting(False, "Score an empty or broken feed anyway.")
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import posixpath
+from contextlib import AbstractContextManager
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,12 +15,21 @@ from sparklr.model.fitted import FittedModel
 from sparklr.settings.applying import ScoreSettings
 from sparklr.spark.scoring.frames import scored
 from sparklr.spark.scoring.output import write_scores
+from sparklr.spark.scoring.partitions import in_path
 from sparklr.spark.scoring.plan import ScoringPlan
 from sparklr.spark.selection import Selection
 from sparklr.spark.session import is_frame
 from sparklr.storage.location import Location, locate
 from sparklr.workflows.data.binding import check_columns, open_for
-from sparklr.workflows.score_folder import check_apart, check_output, publishing, resolved
+from sparklr.workflows.score_folder import (
+    check_apart,
+    check_folder,
+    check_output,
+    check_partitions,
+    publishing,
+    publishing_partitions,
+    resolved,
+)
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +54,10 @@ def score(fitted: FittedModel, version: int | None, model: Location, settings: S
     assert settings.data is not None
     folder = resolved(locate(settings.output))
     check_apart(folder, [locate(settings.data)], model)
-    check_output(folder, settings.overwrite)
+    if settings.partition_by:
+        check_folder(folder)
+    else:
+        check_output(folder, settings.overwrite)
     selection = open_for(fitted, settings.data, settings, copied=True)
     assert isinstance(selection, Selection)
     selection = check_columns(fitted, selection)
@@ -53,8 +66,8 @@ def score(fitted: FittedModel, version: int | None, model: Location, settings: S
         check_apart(folder, [locate(unquote(uri)) for uri in selection.frame.inputFiles()], model)
     if not folder.is_local:
         check_apart(folder, _on_default_file_system(settings.data, selection), model)
-    plan = ScoringPlan(fitted, selection, version).into(folder)
-    with publishing(folder, settings.overwrite) as staged:
+    plan, publication = _planned(fitted, version, selection, folder, settings)
+    with publication as staged:
         counts = write_scores(plan, staged)
         if not settings.force and (problems := faults(fitted, counts, BROKEN)):
             raise InputError(
@@ -66,6 +79,24 @@ def score(fitted: FittedModel, version: int | None, model: Location, settings: S
         counts.imputed.clear()
     _announce(fitted, counts)
     return counts
+
+
+def _planned(
+    fitted: FittedModel, version: int | None, selection: Selection, folder: Location, settings: ScoreSettings
+) -> tuple[ScoringPlan, AbstractContextManager[Location]]:
+    """Return what to write, and what puts it in its place."""
+    if settings.keep is None:
+        plan = ScoringPlan(fitted, selection, version).into(folder)
+    else:
+        keys = [*settings.partition_by, *(name for name, _ in in_path(folder))]
+        plan = ScoringPlan.keeping(fitted, selection, version, settings.keep, keys).into(folder)
+    if not settings.partition_by:
+        return plan, publishing(folder, settings.overwrite)
+    plan, partitions = plan.partitioned(settings.partition_by)
+    check_partitions(folder, partitions, settings.overwrite)
+    if len(partitions) == 1:
+        return plan.within_partition(), publishing(folder / partitions[0], settings.overwrite)
+    return plan, publishing_partitions(folder, partitions, settings.overwrite)
 
 
 def _on_default_file_system(data: str, selection: Selection) -> list[Location]:

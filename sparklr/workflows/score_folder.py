@@ -1,23 +1,26 @@
 """A folder of scores: whether it may be written, and putting new scores in the place of old ones."""
 
+import ctypes
 import json
 import os
 import re
 import shutil
 import socket
+import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 
 from sparklr.errors import InputError
-from sparklr.storage.backend import TEMPORARY_PREFIX, temporary_beside
+from sparklr.storage.backend import TEMPORARY_PREFIX, temporary_beside, temporary_name
 from sparklr.storage.location import Location, StorageError
 from sparklr.workflows.replacing import check_replaceable
 
 MARK_FILE = "_sparklr_scores"
 SUCCESS_FILE = "_SUCCESS"
 _MARK = json.dumps({"format": 1}).encode()
+_AT_FDCWD, _EXCHANGE = -100, 2  # of Linux's renameat2
 _PART = re.compile(r"\.?part-\d+-[0-9a-f]{8}.*\.parquet(\.crc)?")
 _S3_SCHEME = re.compile(r"^s3[an]:")
 _OTHER_FORMAT = re.compile(r"(?i)\.(csv|tsv|txt|jsonl?|orc|xlsx?)(\.gz)?$")
@@ -50,10 +53,34 @@ def _glob_takes(pattern: Location, folder: Location) -> bool:
     return same_store and len(wanted) <= len(names) and all(map(fnmatchcase, names, wanted))
 
 
-def check_output(folder: Location, overwrite: bool) -> None:
+def check_folder(folder: Location) -> None:
     if _OTHER_FORMAT.search(folder.name):
         raise InputError(f"Scores are a folder of Parquet files, but the name {folder.name!r} says otherwise.")
     folder.check_writable()
+
+
+def check_output(folder: Location, overwrite: bool) -> None:
+    check_folder(folder)
+    _check_contents(folder, overwrite)
+
+
+def check_partitions(table: Location, partitions: Sequence[str], overwrite: bool) -> None:
+    """Refuse to replace what may not be, or to add partitions to a folder that is laid out in another way."""
+    levels = set()
+    for parts in (partition.split("/") for partition in partitions):
+        levels |= {("/".join(parts[:depth]), part.partition("=")[0]) for depth, part in enumerate(parts)}
+    for above, column in sorted(levels):
+        for name in (table / above).list():
+            if not (name.startswith((f"{column}=", ".")) or _BOOKKEEPING.fullmatch(name)):
+                raise InputError(
+                    f"{table / above} holds {name!r}, so it is not a table of scores that is partitioned by "
+                    f"{column!r}. Choose another --output."
+                )
+    for partition in partitions:
+        _check_contents(table / partition, overwrite)
+
+
+def _check_contents(folder: Location, overwrite: bool) -> None:
     names = folder.list()
     is_marked = MARK_FILE in names
     for name in names:
@@ -68,6 +95,32 @@ def publishing(folder: Location, overwrite: bool) -> AbstractContextManager[Loca
     return _by_renaming(folder, overwrite) if _can_rename(folder) else _in_place(folder)
 
 
+@contextmanager
+def publishing_partitions(table: Location, partitions: Sequence[str], overwrite: bool) -> Iterator[Location]:
+    """Give a folder to write these partitions in. Each then takes its own place, as it would by `publishing`."""
+    if not table.is_local:
+        with ExitStack() as stack:
+            for partition in partitions:
+                stack.enter_context(_in_place(table / partition))
+            _remove(table / "_temporary")
+            yield table
+        return
+    with _hidden_in(table) as staged:
+        yield staged
+        written = {os.path.relpath(path, staged.path) for path, _, names in os.walk(staged.path) if names} - {"."}
+        if written != set(partitions):
+            raise InputError(
+                f"Spark's folders differ from the data's partitions, at {min(written ^ set(partitions))!r}. Either "
+                "the rows change from one reading to the next, or the JVM needs a UTF-8 locale. Nothing is replaced."
+            )
+        check_partitions(table, partitions, overwrite)  # again, for whatever was put there in the meantime
+        for partition in partitions:
+            (staged / partition / MARK_FILE).write(_MARK, replace=True)
+            (staged / partition / SUCCESS_FILE).write(b"", replace=True)
+        for partition in partitions:
+            _swap((staged / partition).path, (table / partition).path)
+
+
 def _can_rename(folder: Location) -> bool:
     if not folder.is_local or os.path.ismount(folder.path) or folder.path == os.getcwd():
         return False
@@ -76,14 +129,24 @@ def _can_rename(folder: Location) -> bool:
 
 @contextmanager
 def _by_renaming(folder: Location, overwrite: bool) -> Iterator[Location]:
-    """Write in a hidden folder beside ``folder``, which then takes its place.
+    """Write in a hidden folder beside ``folder``, which then takes its place."""
+    with _hidden_in(folder.parent) as staged:
+        yield staged
+        (staged / SUCCESS_FILE).write(b"", replace=True)
+        check_output(folder, overwrite)  # again, for whatever was put there in the meantime
+        _swap(staged.path, folder.path)
 
-    The hidden folder is locked while this process lives, so that later runs can remove those of killed ones. Locks on
-    a shared disk may not reach other machines, so its name says which machine can tell.
+
+@contextmanager
+def _hidden_in(parent: Location) -> Iterator[Location]:
+    """Lend a folder that readers skip.
+
+    It is locked while this process lives, so that later runs can remove those of killed ones. Locks on a shared disk
+    may not reach other machines, so its name says which machine can tell.
     """
     suffix = f"-scores-{zlib.crc32(socket.gethostname().encode()):08x}"
-    _remove_abandoned(folder.parent, suffix)
-    staged = Location(folder.address, temporary_beside(folder.path))
+    _remove_abandoned(parent, suffix)
+    staged = parent / temporary_name()
     with ExitStack() as held:
         try:
             (staged / MARK_FILE).write(_MARK, replace=True)
@@ -91,13 +154,8 @@ def _by_renaming(folder: Location, overwrite: bool) -> Iterator[Location]:
             with suppress(OSError):
                 held.enter_context(_locked(staged.path))
                 os.rename(staged.path, staged.path + suffix)
-                staged = Location(folder.address, staged.path + suffix)
-            if folder.exists():
-                shutil.copymode(folder.path, staged.path)
+                staged = Location(parent.address, staged.path + suffix)
             yield staged
-            (staged / SUCCESS_FILE).write(b"", replace=True)
-            check_output(folder, overwrite)  # again, for whatever was put there in the meantime
-            _swap(staged.path, folder.path)
         finally:
             shutil.rmtree(staged.path, ignore_errors=True)
 
@@ -125,7 +183,11 @@ def _locked(path: str) -> Iterator[None]:
 def _swap(staged: str, target: str) -> None:
     earlier = temporary_beside(target)
     try:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
         with suppress(FileNotFoundError):
+            shutil.copymode(target, staged)
+            if _exchanged(staged, target):
+                return
             os.rename(target, earlier)
         os.rename(staged, target)
     except OSError as error:
@@ -134,6 +196,12 @@ def _swap(staged: str, target: str) -> None:
         if os.path.exists(earlier) and not os.path.exists(target):
             os.rename(earlier, target)
     shutil.rmtree(earlier, ignore_errors=True)
+
+
+def _exchanged(one: str, other: str) -> bool:
+    """Swap two folders in one step, which no kill can divide. Return False where the file system cannot."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    return rename is not None and rename(_AT_FDCWD, os.fsencode(one), _AT_FDCWD, os.fsencode(other), _EXCHANGE) == 0
 
 
 @contextmanager

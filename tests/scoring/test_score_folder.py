@@ -94,3 +94,27 @@ def test_every_scheme_for_s3_names_the_same_bucket(tmp_path):
 def test_an_output_that_the_glob_would_read_next_time(glob, taken, tmp_path):
     with pytest.raises(InputError, match="inside the data") if taken else nullcontext():
         check_apart(locate(tmp_path / "scores"), [locate(tmp_path / glob)], locate("/nowhere/model"))
+
+
+KILLED_BETWEEN_PARTITIONS = f"""
+import os, sys
+from sparklr.storage.location import locate
+from sparklr.workflows import score_folder
+swap = score_folder._swap
+score_folder._swap = lambda *paths: (swap(*paths), os._exit(9))
+with score_folder.publishing_partitions(locate(sys.argv[1]), ["d=1", "d=2"], True) as staged:
+    for name in ("d=1", "d=2"):
+        (staged / name / "{NEW}").write(b"new", replace=False)
+"""
+
+
+def test_a_kill_leaves_each_partition_whole(tmp_path):
+    table, names = locate(tmp_path), ["d=1", "d=2", "d=3"]
+    with score_folder.publishing_partitions(table, names, False) as staged:
+        for name in names:
+            (staged / name / OLD).write(b"old", replace=False)
+    assert subprocess.run([sys.executable, "-c", KILLED_BETWEEN_PARTITIONS, tmp_path]).returncode == 9
+    assert [(table / name).list() for name in names] == [["_SUCCESS", "_sparklr_scores", x] for x in (NEW, OLD, OLD)]
+    with publishing(table / "d=4", False):
+        pass
+    assert sorted(os.listdir(tmp_path)) == [*names, "d=4"]

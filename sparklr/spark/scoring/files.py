@@ -37,6 +37,8 @@ def write_in_tasks(plan: ScoringPlan, folder: str) -> Counts:
     plain = selection.parquet and all(_is_plain(field.dataType) for field in selection.frame.schema)
     # The model's columns are asked for by themselves too, since they must be spelled as it spells them.
     source = selection.stored(selection.names) if plain and selection.stored(plan.fitted.scorer.spec.columns) else None
+    if plan.partition_by:
+        raise NotDirect("the rows belong in several partitions")
     if source is None or selection.parquet is None:
         raise NotDirect("the data is not plain Parquet")
     splits = split(selection.parquet, Limits.of(selection.spark).tasks)

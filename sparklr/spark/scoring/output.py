@@ -73,7 +73,7 @@ def _write_through_spark(plan: ScoringPlan, folder: Location) -> Counts:
     writer = frame.write.mode("append").option("mapreduce.fileoutputcommitter.marksuccessfuljobs", "false")
     with explained():
         try:
-            writer.parquet(folder.uri)
+            writer.parquet(folder.uri, partitionBy=list(plan.partition_by) or None)
         except Exception as error:
             raise _reworded(error) from None
     if not (observed := observation.get.get("counts")):
