@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from sparklr.linalg.column_blocks import Dense
 from sparklr.linalg.design import Design
-from sparklr.model.unseen_pairs import unseen_pairs
+from sparklr.model.unseen_cells import corrections
 from sparklr.terms.encoder import Encoder
 from sparklr.terms.evaluation import Evaluator
 from sparklr.terms.ops import Indicators
@@ -25,7 +25,7 @@ class WholeDesign:
 
     @classmethod
     def of(cls, encoder: Encoder, coef: np.ndarray) -> "WholeDesign":
-        added = [(crossed, *each) for crossed, pairs in unseen_pairs(encoder, coef).items() for each in pairs.addends()]
+        added = corrections(encoder, coef)
         whole = np.hstack([encoder.with_unseen(coef), *(table for *_, table in added)])
         return cls(encoder, [(crossed, group) for crossed, group, _ in added], whole)
 

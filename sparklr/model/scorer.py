@@ -13,7 +13,7 @@ from sparklr.data.inputs import VectorColumn
 from sparklr.data.spec import ModelSpec
 from sparklr.families.base import Family
 from sparklr.model.column_types import Types, level_types
-from sparklr.model.unseen_pairs import unseen_pairs
+from sparklr.model.unseen_cells import corrections
 from sparklr.terms.domains import Checks, checks_for
 from sparklr.terms.encoder import Encoder
 from sparklr.terms.evaluation import Evaluator
@@ -51,7 +51,7 @@ class Scorer:
 
     @cached_property
     def _corrections(self) -> list[tuple[Indicators, np.ndarray]]:
-        return [addend for pairs in unseen_pairs(self.encoder, self.coef).values() for addend in pairs.addends()]
+        return [(group, coef) for _, group, coef in corrections(self.encoder, self.coef)]
 
     def addends(self) -> list[tuple[Group, np.ndarray]]:
         """Return the margin, less its intercept and offset, as groups of columns with their coefficients.

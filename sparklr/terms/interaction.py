@@ -33,7 +33,7 @@ class Interaction(Term):
         # A polynomial gives a choice of numbers, and each combination has its own columns.
         numeric = [(term, stats) for term, stats in fitted if isinstance(term.groups[0], Value)]
         name = ":".join([category.name for category in categories] + _powers([term.name for term, _ in numeric]))
-        levels = (yield from _crossed(categories, name, by_side=len(self.sides) == 2)) if categories else None
+        levels = (yield from _crossed(categories, name)) if categories else None
         if levels is not None and not numeric:
             return FittedTerm(name, (levels,)), indicator_stats(levels.shares)
         columns: list[tuple[Value | Indicators, ColumnStats]] = []
@@ -56,7 +56,7 @@ def _powers(names: list[str]) -> list[str]:
     return [name if power == 1 else f"{name}^{power}" for name, power in Counter(names).items()]
 
 
-def _crossed(categories: list[Indicators], name: str, by_side: bool) -> Generator[Any, Any, Indicators]:
+def _crossed(categories: list[Indicators], name: str) -> Generator[Any, Any, Indicators]:
     if len(categories) == 1:
         return categories[0]
     if math.prod(category.size + 1 for category in categories) >= 2**62:
@@ -64,7 +64,7 @@ def _crossed(categories: list[Indicators], name: str, by_side: bool) -> Generato
     counts = CellCounts(tuple(category.factors[0] for category in categories))
     cells = counts.checked((yield counts))
     order = np.argsort(keys := cells.values.to_numpy())
-    return Indicators(Cross(counts.factors, keys[order]), cells.weight[order] / cells.weight.sum(), by_side=by_side)
+    return Indicators(Cross(counts.factors, keys[order]), cells.weight[order] / cells.weight.sum(), by_side=True)
 
 
 def _multiplied(factors: tuple[_Number, ...], context: FitContext) -> Generator[Any, Any, _Number]:

@@ -146,7 +146,7 @@ class Indicators:
     shares: np.ndarray  # an unseen level scores as the sum of the levels' coefficients times these
     slope: Value | None = None
     slope_mean: float = 0.0
-    by_side: bool = False  # an unseen pair of levels is scored by its two sides; see `model.unseen_pairs`
+    by_side: bool = False  # an unseen combination is scored by its factors; see `model.unseen_cells`
 
     @property
     def size(self) -> int:

@@ -203,3 +203,26 @@ def test_a_formula_takes_the_place_of_the_other_settings():
     with pytest.raises(InputError, match="takes the place of `features`"):
         fit(shop(), formula="y ~ x", features="a")
     assert fit(shop(), formula="~ x", label="y").classes == [0, 1]
+
+
+def test_odds_ratios_under_a_vanishing_penalty_are_those_of_treatment_coding():
+    frame, formula = shop(), "y ~ a * b * c * x"
+    plain, penalised = (by_term(fit(frame, formula=formula, reg=reg), "odds_ratio") for reg in (0, 1e-10))
+    assert {name: penalised[name] for name in plain} == approx(plain, rel=1e-4)
+
+
+@pytest.mark.parametrize("terms", ["a*b*c", "a*b*x", "a*b*c*d + x*a", "a*b*poly(x, 2) + a*c", "a*b*x*price", "a*b*c*x"])
+def test_no_prediction_for_new_levels_depends_on_names_units_or_order(terms):
+    rng = np.random.default_rng(0)
+    frame, rows = (shop(seed, size).assign(d=rng.choice(["m", "n"], size)) for seed, size in ((0, 6000), (1, 300)))
+    frame = frame[(frame.a != "r") | (frame.b != "rent")].assign(x=lambda own: own.x.where(own.price < 4))
+    for name in "abd":
+        rows.loc[rng.random(300) < 0.25, name] = "new"
+    renamed = dict(zip(["p", "q", "r", "own", "free", "rent", "m", "n"], "ZAKCXBYD", strict=True))
+
+    def rewritten(table):
+        return table.replace(renamed).assign(x=table.x * 30 - 100, price=table.price / 7 + 2, c=~table.c)
+
+    backwards = " + ".join("*".join(product.split("*")[::-1]) for product in terms.split(" + ")[::-1])
+    first, other = fit(frame, formula=f"y ~ {terms}"), fit(rewritten(frame)[::-1], 3, formula=f"y ~ {backwards}")
+    assert other.predict_proba(rewritten(rows)) == approx(first.predict_proba(rows), abs=1e-6)
