@@ -64,7 +64,8 @@ def with_bounded_references(formulation: Formulation) -> tuple[Formulation, Refe
 def _unpenalised(formulation: Formulation, levels: dict[str, str]) -> dict[str, str]:
     """A category that a block penalises all through needs no reference."""
     categories = formulation.dataset.encoder.main_effects
-    return {name: level for name, level in levels.items() if not formulation.in_blocks[categories[name][0]].all()}
+    shrunk = {name for name, (span, _) in categories.items() if formulation.in_blocks[span].all()}
+    return {name: level for name, level in levels.items() if name not in shrunk}
 
 
 def _identified(formulation: Formulation, avoid: np.ndarray) -> tuple[Formulation, ReferenceLevels]:
