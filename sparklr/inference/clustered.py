@@ -6,7 +6,7 @@ by the cluster's hash. Where the sums would not fit in one result, each pass tak
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,10 @@ from sparklr.linalg.column_blocks import Dense
 from sparklr.objective.function import Objective
 from sparklr.objective.limit import Limit, exclude_classes
 
-# Beyond this many values, whitened sums are kept in 32 bits. Their rounding is independent from cluster to
-# cluster, and leaves the errors right to 7 digits or more.
+# Beyond this many values, sums are kept sparse, or else in 32 bits if the columns are far from collinear. That
+# rounding is independent from cluster to cluster, and moves the errors by under 1e-7.
 _MANY_VALUES = 1 << 22
+_WAITING_VALUES, _WAITING_PIECES = 1 << 23, 256
 _SPARSE_SHARE = 0.15
 _CHUNK = 1 << 14
 
@@ -43,29 +44,27 @@ class Clustering:
 
 
 def cluster_products(
-    data: Aggregator, objective: Objective, point: np.ndarray, root: np.ndarray, clustering: Clustering
+    data: Aggregator, scores: "Scores", root: np.ndarray, clustering: Clustering, well_conditioned: bool
 ) -> tuple[np.ndarray, int]:
-    """Return ``root (Σ s sᵀ) rootᵀ`` and the number of clusters. The rows of ``root`` are changes to the point."""
-    coordinates = objective.coordinates
-    whitening = np.zeros((*coordinates.free.shape, len(root)))
-    whitening[coordinates.free] = root.T
-    many = clustering.count * len(root) > _MANY_VALUES
-    # With many levels, a cluster has few of them. Whitening would fill in the zeros, so it waits for the product.
-    scattered = many and clustering.fill < _SPARSE_SHARE
-    dtype = np.float32 if many and not scattered else np.float64
-    each = 12 * clustering.fill * coordinates.free.size if scattered else np.dtype(dtype).itemsize * len(root)
-    nbytes = clustering.count * (8 + each)
+    """Return ``root (Σ s sᵀ) rootᵀ`` and the number of clusters. The rows of ``root`` are changes to a point."""
+    free = scores.objective.coordinates.free
+    whitening = np.zeros((free.size, len(root)))
+    whitening[free.ravel()] = root.T
+    if clustering.count * free.size > _MANY_VALUES:
+        scattered = clustering.fill < _SPARSE_SHARE
+        scores = replace(scores, scattered=scattered, single=well_conditioned and not scattered)
+    nbytes = clustering.count * (8 + free.size * (12 * clustering.fill if scores.scattered else 8 - 4 * scores.single))
     n_passes = math.ceil(1.2 * nbytes / clustering.result_bytes)
-    scores = _Scores(objective, coordinates.kernel_coef(point), None if scattered else whitening, dtype)
-    products, count = np.zeros((coordinates.free.size if scattered else len(root),) * 2), 0
+    # Whitening before the product keeps the digits of collinear columns, but costs a product of its own.
+    whiten_first = not (well_conditioned or scores.scattered)
+    products, count = np.zeros((len(root) if whiten_first else free.size,) * 2), 0
     for index in range(n_passes):
-        sums = data.aggregate(sum_by_cluster, scores, index, n_passes, nbytes=int(nbytes / n_passes))
-        keys, values = sums.merged()
+        keys, sums = data.aggregate(sum_by_cluster, scores, index, n_passes, nbytes=int(nbytes / n_passes)).merged()
         count += len(keys)
         for start in range(0, len(keys), _CHUNK):
-            products += _gram(values[start : start + _CHUNK].astype(np.float64))
-    flat = whitening.reshape(-1, len(root))
-    return flat.T @ products @ flat if scattered else products, count
+            chunk = sums[start : start + _CHUNK].astype(np.float64)
+            products += _gram(chunk @ whitening if whiten_first else chunk)
+    return products if whiten_first else whitening.T @ products @ whitening, count
 
 
 def _gram(values: Any) -> np.ndarray:
@@ -90,8 +89,8 @@ class ClusterSums:
 
     def __add__(self, other: "ClusterSums") -> "ClusterSums":
         self._pieces += other._pieces
-        sizes = [len(keys) for keys, _ in self._pieces]
-        if sizes and sum(sizes[1:]) >= sizes[0]:
+        sizes = [values.size for _, values in self._pieces]
+        if len(sizes) > _WAITING_PIECES or sum(sizes[1:]) > max([*sizes[:1], _WAITING_VALUES]):
             self.merged()
         return self
 
@@ -109,8 +108,8 @@ class ClusterSums:
                 total = _summing(slots, np.ones(len(slots)), len(keys)) @ sparse.vstack(all_values, format="csr")
             else:
                 # Keys are numbered as they first appear, so the first piece's rows stay where they are.
-                if len(keys) > len(total) or not total.flags.writeable:
-                    total = np.concatenate([total, np.zeros((len(keys) - len(total), total.shape[1]), total.dtype)])
+                total = total if total.flags.owndata else total.copy()
+                total.resize((len(keys), total.shape[1]), refcheck=False)
                 places = np.split(slots, np.cumsum([len(each) for each in all_keys[:-1]]))
                 for place, values in zip(places[1:], all_values[1:], strict=True):
                     _add_rows(total, place, values)
@@ -136,43 +135,50 @@ def _summing(slots: np.ndarray, factors: np.ndarray, size: int) -> sparse.csr_ar
 
 
 @dataclass(frozen=True)
-class _Scores:
+class Scores:
+    """Each row's gradient of the loss, by the coefficients of one output after another."""
+
     objective: Objective
-    coef: np.ndarray
-    whitening: np.ndarray | None  # (outputs, width, directions); without it, the sums are sparse
-    dtype: type
+    point: np.ndarray
+    scale: float  # of every weight
+    scattered: bool = False  # a cluster has few of the columns, so its sums are sparse
+    single: bool = False
 
     def by_cluster(self, rows: Rows) -> ClusterSums:
         assert rows.cluster is not None
-        keys, slots = _distinct(rows.cluster)
-        sums = self._parts(rows.shifted(self.objective.coordinates.shift), slots, len(keys))
-        if self.whitening is not None:
-            whitened = (values @ self.whitening[output, columns] for output, columns, values in sums)
-            total = next(whitened)
-            for values in whitened:
-                total += values
-            return ClusterSums((keys, total.astype(self.dtype, copy=False)))
-        pieces = [(output * self.coef.shape[1] + columns, sparse.csr_array(values)) for output, columns, values in sums]
-        joined, columns = sparse.hstack([each for _, each in pieces], format="csr"), [each for each, _ in pieces]
-        places = np.concatenate(columns).astype(np.int32)[joined.indices]
-        return ClusterSums((keys, sparse.csr_array((joined.data, places, joined.indptr), (len(keys), self.coef.size))))
+        (keys, slots), size = _distinct(rows.cluster), self.objective.coordinates.free.size
+        pieces = list(self._pieces(rows.shifted(self.objective.coordinates.shift), slots, len(keys)))
+        if self.scattered:
+            joined = sparse.hstack([sparse.csr_array(sums) for _, sums in pieces], format="csr")
+            places = np.concatenate([columns for columns, _ in pieces]).astype(np.int32)[joined.indices]
+            return ClusterSums((keys, sparse.csr_array((joined.data, places, joined.indptr), (len(keys), size))))
+        total = np.zeros((len(keys), size), self._dtype)
+        for columns, sums in pieces:
+            where = slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns
+            total[:, where] = sums.toarray() if sparse.issparse(sums) else sums
+        return ClusterSums((keys, total))
 
-    def _parts(self, rows: Rows, slots: np.ndarray, size: int) -> Iterator[tuple[int, np.ndarray, Any]]:
-        """Yield an output, some columns, and each cluster's sums for those."""
+    @property
+    def _dtype(self) -> type:
+        return np.float32 if self.single else np.float64
+
+    def _pieces(self, rows: Rows, slots: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, Any]]:
+        """Yield some of the coefficients, and each cluster's sums for those."""
         loss, limit = self.objective.loss, self.objective.limit or Limit()
-        softmax, margin, label = exclude_classes(limit.excluded(loss, rows), loss, rows.margin(self.coef), rows.label)
-        # The dense columns and the intercept are whitened in one product.
-        dense = [part for part in rows.design.parts if isinstance(part, Dense)]
-        columns = np.concatenate([[0], *(part.columns for part in dense)])
-        matrix = np.empty((len(slots), len(columns)))
-        np.concatenate([np.ones((len(slots), 1)), *(part.matrix for part in dense)], axis=1, out=matrix)
-        others = [(part.columns, part.matrix) for part in rows.design.parts if not isinstance(part, Dense)]
+        coef = self.objective.coordinates.kernel_coef(self.point)
+        softmax, margin, label = exclude_classes(limit.excluded(loss, rows), loss, rows.margin(coef), rows.label)
+        parts = [Dense(np.ones((len(slots), 1)), np.zeros(1, int)), *rows.design.parts]
+        matrices = [
+            (part.columns, np.ascontiguousarray(part.matrix, self._dtype) if isinstance(part, Dense) else part.matrix)
+            for part in parts
+            if len(part.columns)
+        ]
         for output, residual in enumerate(softmax.evaluate(margin, label)[1]):
-            summing = _summing(slots, residual * rows.weights, size)
-            yield from ((output, own, summing @ values) for own, values in [(columns, matrix), *others])
+            summing = _summing(slots, (residual * rows.weights * self.scale).astype(self._dtype), size)
+            yield from ((output * coef.shape[1] + columns, summing @ matrix) for columns, matrix in matrices)
 
 
-def sum_by_cluster(blocks: Iterable[Rows], scores: _Scores, index: int, n_passes: int) -> ClusterSums:
+def sum_by_cluster(blocks: Iterable[Rows], scores: Scores, index: int, n_passes: int) -> ClusterSums:
     """The kernel that sums the scores of the clusters in share ``index`` of ``n_passes``."""
     total = ClusterSums()
     for rows in blocks:

@@ -7,14 +7,17 @@ import numpy as np
 
 from sparklr.data.aggregator import Mapped
 from sparklr.data.rows import Rows
-from sparklr.inference.clustered import Clustering, cluster_products
+from sparklr.inference.clustered import Clustering, Scores, cluster_products
 from sparklr.inference.optimum import Optimum, moved_by
+from sparklr.objective.basis import QuadraticModel
 from sparklr.objective.function import Objective
 from sparklr.objective.kernel import Derivatives
 from sparklr.objective.quadratic import cholesky_damped
 
 # Whitened scores vary by about 1 in every direction. Less than this is a direction in which the clusters do not vary.
-_NO_VARIANCE = 1e-11
+_NO_VARIANCE = 1e-9
+# Up to this variance inflation factor, 32 bits are enough for a cluster's sums.
+_INFLATION = 1e5
 
 
 @dataclass(frozen=True)
@@ -54,12 +57,7 @@ def covariance_at(optimum: Optimum, sandwich: bool, clustering: Clustering | Non
     amounts[:, live] = root
     changes = model.basis.expand(amounts) / np.sqrt(model.weight)
     if clustering is not None:
-        # The scores are scaled as if the mean weight were 1.
-        unit = np.sqrt(clustering.n_rows / model.weight)
-        products, clusters = cluster_products(data, objective, model.point, changes * unit, clustering)
-        variances, axes = np.linalg.eigh(products * clusters / (clusters - 1))
-        varied = variances > _NO_VARIANCE * max(variances[-1], 1)
-        changes = (axes[:, varied] * np.sqrt(variances[varied]) / unit).T @ changes
+        changes, clusters = _clustered(optimum, model, root, changes, clustering)
     elif sandwich:
         rows = Mapped(data, partial(_by_table_row, objective, model.point))
         differentiator = replace(newton.differentiator, data=rows, derivatives=Derivatives.SCORE_PRODUCTS)
@@ -68,6 +66,27 @@ def covariance_at(optimum: Optimum, sandwich: bool, clustering: Clustering | Non
     flat = moved_by(model.basis.expand(np.eye(len(model.basis))[model.null]), objective)
     in_units = np.array([coordinates.coef(change) for change in changes]).reshape(-1, *coordinates.free.shape)
     return Covariance(in_units, coordinates.free & ~flat & ~optimum.separated, clusters, len(root) - len(changes))
+
+
+def _clustered(
+    optimum: Optimum, model: QuadraticModel, root: np.ndarray, changes: np.ndarray, clustering: Clustering
+) -> tuple[np.ndarray, int]:
+    """Turn ``changes``, the factor of the model's own covariance, into that of the clustered one."""
+    mean_weight, curvature = model.weight / clustering.n_rows, model.hessian.diagonal()[~model.null]
+    ordinary = not len(model.basis.replaced) and np.abs(np.log10(curvature)).max() < 30
+    well_conditioned = ordinary and ((root**2).sum(axis=0) * curvature).max() < _INFLATION
+    # The scores are scaled as if the mean weight were 1.
+    scores, whitening = Scores(optimum.objective, model.point, 1 / mean_weight), changes * np.sqrt(mean_weight)
+    products, count = cluster_products(
+        optimum.newton.differentiator.data, scores, whitening, clustering, well_conditioned
+    )
+    products *= count / (count - 1)
+    if (blocks := optimum.objective.penalty.blocks) is not None:
+        # As in the sandwich of single rows, a penalty counts as further observations.
+        products += whitening @ blocks.hessian @ whitening.T * (clustering.n_rows * blocks.observation / mean_weight)
+    variances, axes = np.linalg.eigh(products)
+    varied = variances > _NO_VARIANCE * max(variances[-1], 1)
+    return (axes[:, varied] * np.sqrt(variances[varied] * mean_weight)).T @ changes, count
 
 
 def _by_table_row(objective: Objective, point: np.ndarray, rows: Rows) -> Rows:

@@ -66,6 +66,7 @@ def test_trials_and_frequencies_match_sandwich(partitions):
 @pytest.mark.parametrize("way", ["whole", "in passes", "32 bits", "sparse"])
 def test_every_way_of_summing_matches_statsmodels(n_classes, way, monkeypatch):
     (matrix, label), rng = simulate(1, 6000, 3, n_classes), np.random.default_rng(1)
+    matrix[:, 1] += (way == "in passes") * 1e3 * matrix[:, 2]
     matrix[:, 0] += 300 * matrix[:, 0].std()
     cluster, level, largest = rng.integers(2500, size=6000), rng.integers(6, size=6000), []
 
@@ -80,6 +81,7 @@ def test_every_way_of_summing_matches_statsmodels(n_classes, way, monkeypatch):
     monkeypatch.setattr(Partitioned, "_blocks", staticmethod(lambda parts: Narrow(parts, cores=1, result_bytes=room)))
     monkeypatch.setattr(clustered, "_MANY_VALUES", 0 if way in ("32 bits", "sparse") else 1 << 22)
     monkeypatch.setattr(clustered, "_SPARSE_SHARE", 0.9 if way == "sparse" else 0)
+    monkeypatch.setattr(clustered, "_WAITING_VALUES", 100)
     model = fit(columns_of(matrix) | {"g": level, "label": label, "c": cluster}, 4, categorical="g", cluster="c")
     reference = sm.MNLogit(label, np.column_stack([np.ones(6000), matrix, np.eye(6)[level, 1:]]))
     fitted = reference.fit(disp=False)
