@@ -30,6 +30,7 @@ class Block:
     trials: np.ndarray | None = None  # how many trials each row stands for, when the label counts successes
     source: np.ndarray | None = None  # with trials, the table's row that each row comes from
     position: np.ndarray | None = None
+    recency: np.ndarray | None = None  # with a half-life, a further factor of each training row's weight in a fit
     key: np.ndarray | None = None
     held_out: bool = False
     dropped: Counter[str] = field(default_factory=Counter)  # reason -> rows
@@ -42,6 +43,12 @@ class Block:
         """Roughly the block's size in memory."""
         coded = sum(4 * self.n_rows + column.levels.nbytes for column in self.categories)
         return self.numbers.nbytes + coded + sum(12 * v.values.size for v in self.vectors) + 16 * self.n_rows
+
+    @property
+    def aged_weight(self) -> np.ndarray | None:
+        if self.recency is None:
+            return self.sample_weight
+        return self.recency if self.sample_weight is None else self.recency * self.sample_weight
 
     @property
     def first_outcomes(self) -> np.ndarray | None:

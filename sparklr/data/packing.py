@@ -17,6 +17,8 @@ from sparklr.data.trials import outcomes
 from sparklr.data.vectors import looks_sparse
 from sparklr.linalg.column_blocks import Dense
 
+_MOST_HALF_LIVES = 30
+
 
 def _block_rows(batch: pa.RecordBatch, spec: ModelSpec) -> int:
     """A block has few enough rows to be read twice from the CPU's cache, and enough to hide Python's costs."""
@@ -85,8 +87,16 @@ def _pack(batch: pa.RecordBatch, spec: ModelSpec) -> Iterator[Block]:
             block = _labelled(chosen, spec, None if position is None else position[rows])
             block.held_out = is_held_out
             block.dropped = Counter() if is_held_out else +dropped
+            if spec.half_life and not is_held_out:
+                assert split is not None and split.train.end is not None and block.position is not None
+                block.recency = aged(split.train.end - block.position, spec.half_life)
             _fingerprint(block, spec.keyed)
             yield block
+
+
+def aged(age: np.ndarray | float, half_life: float) -> np.ndarray:
+    """Return the weight that is left at an age. It stops falling where it would be lost in a sum's rounding."""
+    return np.exp2(-np.minimum(age / half_life, _MOST_HALF_LIVES))
 
 
 def positions(array: pa.Array, split: Split) -> np.ndarray:

@@ -24,6 +24,10 @@ class Split:
     train: Span
     holdout: Span  # rows in neither span are ignored
 
+    @property
+    def holds_out(self) -> bool:
+        return self.holdout.start is None or self.holdout.start != self.holdout.end
+
 
 @dataclass(frozen=True)
 class Trials:
@@ -46,6 +50,7 @@ class ModelSpec:
     trials: Trials | None = None
     dense_width: int = 0  # the design's dense columns, which limit a block's rows if there are many products
     cluster: str | None = None
+    half_life: float | None = None  # microseconds; ages count back from the end of the training span
 
     @cached_property
     def feature_columns(self) -> list[str]:

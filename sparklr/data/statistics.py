@@ -159,6 +159,8 @@ class WeightSums:
         counts = trials if block.sample_weight is None else block.sample_weight
         count_squares, trial_squares = (float(weight @ (weight / np.maximum(each, 1))) for each in (counts, trials))
         fractional = int(np.count_nonzero(counts / trials % 1))
+        if block.recency is not None:
+            counts, trials = counts * block.recency, trials * block.recency
         return cls(fractional, float(counts.sum()), float(trials.sum()), count_squares, trial_squares, offset)
 
     def observations(self, weight_kind: str | None) -> float:
@@ -236,11 +238,12 @@ def gather_statistics(
 
 def training_weight(block: Block, class_weight: Mapping[str, float] | None) -> np.ndarray | None:
     """Return each row's weight times its class's. ``class_weight`` is keyed by the labels' canonical spelling."""
+    weight = block.aged_weight
     if class_weight is None:
-        return block.sample_weight
+        return weight
     assert block.label is not None
     by_code = np.array([class_weight.get(canonical(level), 1) for level in block.label.levels.to_pylist()], float)
-    return by_code[block.label.codes] * (1 if block.sample_weight is None else block.sample_weight)
+    return by_code[block.label.codes] * (1 if weight is None else weight)
 
 
 def refuse_many_levels(statistics: Statistics, spec: ModelSpec) -> None:

@@ -168,7 +168,7 @@ def _imputed(dataset: Dataset) -> dict[str, int]:
 
 def _notes(engine: Engine, estimate: Estimate) -> list[str]:
     dataset, notes = engine.dataset, list(estimate.notes)
-    if dataset.spec.split is not None and not dataset.statistics.row_counts.holdout_rows:
+    if dataset.spec.split and dataset.spec.split.holds_out and not dataset.statistics.row_counts.holdout_rows:
         notes.append("The holdout has no rows, so there are no holdout metrics.")
     if not estimate.converged:
         notes.append(f"The fit did not converge: {_ADVICE[estimate.stop]}.")

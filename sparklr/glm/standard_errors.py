@@ -50,8 +50,9 @@ def is_sandwich(engine: Engine) -> bool:
 def kind(engine: Engine) -> str:
     if engine.dataset.spec.cluster is not None:
         return "clustered"
-    # The model's own errors would take sampling weights for counts.
-    return "robust" if engine.problem.std_errors == "robust" or engine.dataset.weight_kind == "sampling" else "model"
+    # The model's own errors would take sampling weights, or those of age, for counts.
+    weighted = engine.dataset.weight_kind == "sampling" or engine.dataset.spec.half_life is not None
+    return "robust" if engine.problem.std_errors == "robust" or weighted else "model"
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,7 @@ def method(engine: Engine, estimate: Estimate) -> str:
         "one-vs-rest": len(formulation.losses) > 1,
         "class weights": engine.dataset.encoding.class_weight is not None,
         "weighted pseudo-likelihood": engine.dataset.weight_kind == "sampling",
+        "rows weighted by age": engine.dataset.spec.half_life is not None,
         f"reg {formulation.reg:g}, l1_ratio {problem.l1_ratio:g}": formulation.reg > 0,
         "penalised likelihood": bool(formulation.blocks),
         "weak ridge": bool(np.any(formulation.ridge)),

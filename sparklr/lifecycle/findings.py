@@ -42,6 +42,7 @@ class Findings:
     drift: Drift | None  # None when there is no profile to compare with
     warnings: list[str] = field(default_factory=list)  # the fit's, and those of checks that were allowed to fail
     segments: list[SegmentScores] = field(default_factory=list)
+    refit: Training | None = None  # of the model that is served, if that has seen the holdout too
 
     @property
     def passed(self) -> bool:

@@ -87,6 +87,7 @@ class BaseRateTest:
     n_slopes: int
     effect_error: float = 0.0  # the error that overdispersion adds to the features' effects in this holdout
     predictive_feature: bool = False  # one feature alone is significant in the training rows
+    recency: float = 1.0  # the training rows' mean weight by age
 
     def check(self) -> Check:
         loss, base = _loss(self.holdout), self.base_loss()
@@ -113,7 +114,7 @@ class BaseRateTest:
         likelihood, training, holdout = self.fit.likelihood, self.fit.train_metrics, self.holdout
         if likelihood is None or training is None:
             return False, False
-        n_train, n_holdout = self._effective_rows(training), self._effective_rows(holdout)
+        n_train, n_holdout = self.recency * self._effective_rows(training), self._effective_rows(holdout)
         train_gain = (likelihood.null_deviance - likelihood.deviance) / (2 * self.class_totals.sum())
         signal = self.predictive_feature or 2 * n_train * train_gain > chdtri(max(self.n_slopes, 1), _ALPHA)
         # Random coefficients lean towards a holdout's real signal half the time, so the training rows must show one

@@ -24,6 +24,7 @@ class RetrainSettings(FitSettings):
     segment: str | None = setting(None, "A column; each of its values is measured and checked apart.", "COL")
     allow: Names = setting((), "Checks that only warn, for this run.", "CHECK,...")
     promote: bool = setting(True, "Put a challenger that passes in service. Otherwise `sparklr promote` does.")
+    refit: bool = setting(False, "After passing, fit again with the holdout's rows too, and serve that.")
     fail_on_reject: bool = setting(False, "Exit with code 4 when the challenger is rejected.")
 
     @model_validator(mode="after")

@@ -143,16 +143,22 @@ class HoldoutSettings(Settings):
     as_of: Moment | None = setting(None, "Ignore rows from this time on (UTC).", "TIME", "just after the latest row")
     holdout: Holdout | None = setting(None, "How much to hold out.", "7d|0.2", "7d by time, 0.2 by id")
     window: Duration | None = setting(None, "Ignore rows older than this, counted back from as_of.", "90d", "all")
+    label_delay: Duration | None = setting(
+        None, "Ignore rows younger than this at as_of, as their labels may not have arrived.", "2d"
+    )
+    half_life: Duration | None = setting(None, "A row counts half as much as one that is this much newer.", "14d")
 
     @model_validator(mode="after")
     def _holdout_takes_effect(self) -> Self:
         self.needs("id", not self.time, "together with `time`: hold out by one of them")
-        self.needs("as_of window", self.time, "without `time`")
+        self.needs("as_of window label_delay half_life", self.time, "without `time`")
         self.needs("holdout", self.time or self.id, "without `time` or `id`")
         if self.holdout is not None and isinstance(self.holdout, timedelta) != bool(self.time):
             raise ValueError("`holdout` should be a length such as 7d with `time`, and a share such as 0.2 with `id`.")
         if self.window is not None and self.window <= self.holdout_length:
             raise ValueError("`window` includes the holdout, so it should be longer than `holdout`.")
+        if self.window and self.label_delay and self.window <= self.holdout_length + self.label_delay:
+            raise ValueError("`window` is counted from `as_of`, so it should be longer than `holdout` + `label_delay`.")
         return self
 
     @property

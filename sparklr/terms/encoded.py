@@ -57,7 +57,7 @@ class Encoding:
 
     def rows(self, block: Block) -> Rows:
         assert block.label is not None
-        label, weight, offset = self.classes.indices(block.label), block.sample_weight, block.offset
+        label, weight, offset = self.classes.indices(block.label), block.aged_weight, block.offset
         if self.class_weight is not None:
             weight = self.class_weight[label] * (1 if weight is None else weight)
         if self.sampling_offset:

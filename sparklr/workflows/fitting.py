@@ -42,6 +42,8 @@ def checkpoints_for(folder: Location, dataset: Dataset, settings: FitSettings) -
     shaping = {name: getattr(settings, name) for name in FitSettings.model_fields if name not in neutral}
     # Defaults are left out, so that a release may add a setting between a kill and the resume.
     given = {name: shaping[name] for name in sorted(shaping) if settings.given(name)}
+    if dataset.spec.split and not dataset.spec.split.holds_out:
+        given["refit"] = True
     identity = dataset.blocks.fingerprint, dataset.read_spec.kinds, given
     checkpoints = Checkpoints(folder, hashlib.sha256(repr(identity).encode()).hexdigest())
     if checkpoints.only_others_exist() and given.keys() <= set(released_names.SETTINGS):

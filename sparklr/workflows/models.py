@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from sparklr.errors import InputError
 from sparklr.lifecycle.records import Version
-from sparklr.lifecycle.store import Store, is_store
+from sparklr.lifecycle.store import is_store
 from sparklr.model import file
 from sparklr.model.fitted import FittedModel
 from sparklr.model.io import MODEL_FILE, is_model
 from sparklr.model.margins import log_probabilities
 from sparklr.storage.location import Location
-from sparklr.workflows.lookup import find_model, version_file
+from sparklr.workflows.lookup import find_model
 from sparklr.workflows.replacing import check_replaceable, write_together
 
 if TYPE_CHECKING:
@@ -32,11 +32,6 @@ def open_model(
 ) -> tuple[FittedModel, Version | None]:
     saved = find_model(path, version, as_of)
     return file.decode(saved.content, saved.place), saved.version
-
-
-def read_version(store: Store, version: Version) -> FittedModel:
-    saved = version_file(store, version)
-    return file.decode(saved.content, saved.place)
 
 
 def check_destination(folder: Location, overwrite: bool) -> None:

@@ -2,8 +2,10 @@
 
 import logging
 import shlex
-from dataclasses import asdict, dataclass
-from datetime import datetime
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime, timedelta
+from functools import cache, partial
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -15,7 +17,7 @@ from sparklr.glm.problem import Problem
 from sparklr.lifecycle import records
 from sparklr.lifecycle.checks import Check
 from sparklr.lifecycle.drift import Drift
-from sparklr.lifecycle.findings import Findings, Scores, Training
+from sparklr.lifecycle.findings import Findings, Scores, Training, select_fields
 from sparklr.lifecycle.profile import PROFILE_FILE
 from sparklr.lifecycle.records import Version
 from sparklr.lifecycle.segments import SegmentScores
@@ -26,15 +28,18 @@ from sparklr.model.io import MODEL_FILE
 from sparklr.settings.retraining import RetrainSettings
 from sparklr.solvers.run import Stop
 from sparklr.storage.location import locate, redact
+from sparklr.tables.arrow import ArrowTable, is_local
 from sparklr.workflows.data.holdout import as_moment
 from sparklr.workflows.data.loading import load
 from sparklr.workflows.fitting import checkpoints_for, fit_dataset
 from sparklr.workflows.models import REPORT_FILE, render_report
 from sparklr.workflows.opening import session_for
 from sparklr.workflows.retrain_report import sections
-from sparklr.workflows.validation import Challenger, Champion, open_champion
+from sparklr.workflows.validation import JUDGED_FILE, Challenger, Champion, open_champion
 
 log = logging.getLogger(__name__)
+
+_REFIT_FAILED = "The refit did not converge, so the version holds the model that was judged."
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class RetrainResult:
     drift: Drift | None
     warnings: list[str]
     segments: list[SegmentScores]
+    refit: Training | None
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,8 @@ class Outcome:
 
 def retrain(data: Any, settings: RetrainSettings) -> Outcome:
     session_for(data)
+    # A stream of batches can be read only once.
+    data = ArrowTable.of(data) if is_local(data) else data
     place = locate(settings.store)
     store = Store(place) if is_store(place) else None
     run = store.claimed(settings.run_id, settings.deciding) if store else None
@@ -103,11 +111,13 @@ def retrain(data: Any, settings: RetrainSettings) -> Outcome:
     with load(data, _ending_at(settings, run.as_of if run else None), settings.segment) as dataset:
         # Nothing is written until the settings have met the data, so that a mistake does not use up the id.
         bounds_of(dataset, settings.as_a(Problem))
-        as_of = _end_of(dataset)
+        as_of = _end_of(dataset, settings)
         store = store or Store(place, create=True)
         run = store.claim(settings.run_id, settings.deciding, as_of)
-        fitted = _fit(dataset, _ending_at(settings, as_of), champion, run)
-        decision = _decide(store, run, Challenger(fitted, as_of, dataset, settings), champion)
+        settled = _ending_at(settings, as_of)
+        fitted = _fit(dataset, settled, champion.fitted if champion else None, run)
+        refit = cache(partial(_refit, data, settled, fitted, run))
+        decision = _decide(store, run, Challenger(fitted, as_of, dataset, settings), champion, refit)
     return _outcome(store, run, decision, repeated=False)
 
 
@@ -115,17 +125,17 @@ def _ending_at(settings: RetrainSettings, as_of: datetime | None) -> RetrainSett
     return settings if as_of is None else settings.model_copy(update={"as_of": as_of})
 
 
-def _end_of(dataset: Dataset) -> datetime | None:
+def _end_of(dataset: Dataset, settings: RetrainSettings) -> datetime | None:
     """A holdout by id says nothing about time."""
     split = dataset.spec.split
     assert split is not None and split.holdout.end is not None
-    return as_moment(split.holdout.end) if split.by == "time" else None
+    return as_moment(split.holdout.end) + (settings.label_delay or timedelta()) if split.by == "time" else None
 
 
-def _fit(dataset: Dataset, settings: RetrainSettings, champion: Champion | None, run: ClaimedRun) -> FittedModel:
+def _fit(dataset: Dataset, settings: RetrainSettings, start: FittedModel | None, run: ClaimedRun) -> FittedModel:
     checkpoints = checkpoints_for(run.checkpoints, dataset, settings)
-    fitted = fit_dataset(dataset, settings, champion.fitted.scorer if champion else None, checkpoints)
-    if champion is None or fitted.result.converged or fitted.result.stop_reason == Stop.SEPARATED:
+    fitted = fit_dataset(dataset, settings, start.scorer if start else None, checkpoints)
+    if start is None or fitted.result.converged or fitted.result.stop_reason == Stop.SEPARATED:
         return fitted
     # A champion can be a hopeless start, as after a change of units, and would then fail every run to come.
     log.info("Fitting again, this time not from the champion's coefficients.")
@@ -133,15 +143,30 @@ def _fit(dataset: Dataset, settings: RetrainSettings, champion: Champion | None,
     return fit_dataset(dataset, settings, None, checkpoints)
 
 
-def _decide(store: Store, run: ClaimedRun, challenger: Challenger, champion: Champion | None) -> Version:
-    model, wanted = file.encode(challenger.fitted), challenger.settings.promote
+def _refit(data: Any, settings: RetrainSettings, judged: FittedModel, run: ClaimedRun) -> FittedModel:
+    log.info("Fitting again, with the holdout's rows too.")
+    with load(data, settings, whole=True) as dataset:
+        return _fit(dataset, settings, judged, run)
+
+
+def _decide(
+    store: Store, run: ClaimedRun, challenger: Challenger, champion: Champion | None, refit: Callable[[], FittedModel]
+) -> Version:
+    judged, wanted = file.encode(challenger.fitted), challenger.settings.promote
     while True:
         findings, profile = challenger.validate(champion)
         against = champion.version.number if champion else None
-        report = render_report(challenger.fitted, sections(findings, against, wanted))
+        served, models = challenger.fitted, {MODEL_FILE: judged}
+        if findings.passed and challenger.settings.refit:
+            if refit().result.converged or not served.result.converged:
+                served, findings = refit(), replace(findings, refit=select_fields(Training, refit().result))
+                models = {MODEL_FILE: file.encode(served), JUDGED_FILE: judged}
+            else:
+                findings = replace(findings, warnings=[*findings.warnings, _REFIT_FAILED])
+        report = render_report(served, sections(findings, against, wanted))
         try:
             return run.finish(
-                {MODEL_FILE: model, PROFILE_FILE: records.encode(profile, indent=None), REPORT_FILE: report},
+                {**models, PROFILE_FILE: records.encode(profile, indent=None), REPORT_FILE: report},
                 champion=against,
                 promote=findings.passed and wanted,
                 held=findings.passed and not wanted,

@@ -33,7 +33,10 @@ def sections(
 def _decision(findings: Findings, champion: int | None, promote: bool) -> Section:
     against = "with no model in service" if champion is None else f"against version {champion}"
     decided = "Rejected" if not findings.passed else "Promoted" if promote else "Passed, and held,"
-    return Section(f"{decided} {against}", [f"{_state(check)}: {check.reason}" for check in findings.checks])
+    lines = [f"{_state(check)}: {check.reason}" for check in findings.checks]
+    if findings.refit:
+        lines.append(f"It was then fitted again on {findings.refit.rows:,} rows, the holdout's among them.")
+    return Section(f"{decided} {against}", lines)
 
 
 def _state(check: Check) -> str:

@@ -30,22 +30,25 @@ from sparklr.lifecycle.segments import segment_scores
 from sparklr.lifecycle.store import Store, fingerprint
 from sparklr.lifecycle.table_stats import TableStats
 from sparklr.metrics.summary import Metrics, summarise
+from sparklr.model import file
 from sparklr.model.fitted import FittedModel
+from sparklr.model.io import MODEL_FILE
 from sparklr.model.result import FitResult
 from sparklr.report.facts import cautions
 from sparklr.settings.retraining import RetrainSettings
 from sparklr.storage.location import redact
 from sparklr.tables.base import Table
 from sparklr.workflows.data.binding import check_columns
-from sparklr.workflows.models import read_version
 
 log = logging.getLogger(__name__)
+
+JUDGED_FILE = "judged.parquet"  # beside a model that was fitted again with its holdout
 
 
 @dataclass(frozen=True)
 class Champion:
     version: Version
-    fitted: FittedModel
+    fitted: FittedModel  # as it was judged
     profile: Profile | None
     settings: dict[str, str] | None = None  # a hash of each, read only if the profile has no history
 
@@ -70,7 +73,13 @@ def open_champion(store: Store, version: Version | None) -> Champion | None:
     if PROFILE_FILE in version.files:
         profile = records.decode(store.read(version, PROFILE_FILE), Profile, store.folder(version) / PROFILE_FILE)
     settings = None if profile is not None and profile.history is not None else store.settings_of(version)
-    return Champion(version, read_version(store, version), profile, settings)
+    return Champion(version, judged_model(store, version), profile, settings)
+
+
+def judged_model(store: Store, version: Version) -> FittedModel:
+    """Return the model that did not see the holdout. A refit has seen newer rows than the next challenger will."""
+    name = JUDGED_FILE if JUDGED_FILE in version.files else MODEL_FILE
+    return file.decode(store.read(version, name), store.folder(version) / name)
 
 
 def _same_job(champion: FittedModel, challenger: FittedModel) -> bool:
@@ -136,7 +145,7 @@ class Challenger:
             error = effect_error(now.overdispersion, len(np.unique(now.holdout.rows["period"])))
             totals, rates = dataset.class_totals, _inverse_rates(self.fitted)
             yield BaseRateTest(
-                fit, holdout, totals, rates, weights, n_slopes, error, now.has_predictive_feature
+                fit, holdout, totals, rates, weights, n_slopes, error, now.has_predictive_feature, self._recency
             ).check()
         if champion is None:
             return
@@ -206,6 +215,12 @@ class Challenger:
         class_weight = "balanced" if self.settings.class_weight == "balanced" else named
         scanned = dataset.blocks.aggregate(scan, plan)
         return TableStats(self.fitted, plan, scanned, self._table.schema(), class_weight, earlier)
+
+    @property
+    def _recency(self) -> float:
+        """The share of the training observations that ageing leaves."""
+        aged = self.dataset.spec.half_life is not None
+        return self.dataset.observations / self._expanded_result(self.fitted).rows if aged else 1.0
 
     @property
     def _sampling_weights(self) -> bool:

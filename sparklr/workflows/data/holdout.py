@@ -16,6 +16,18 @@ def as_moment(position: float) -> datetime:
     return _EPOCH + int(position) * _TICK
 
 
+def microseconds(length: timedelta | None) -> float | None:
+    return None if length is None else length / _TICK
+
+
+def without_holdout(split: Split) -> Split:
+    """Return the split that trains on the held-out rows too."""
+    if split.by == "id":
+        return Split(split.column, "id", Span(), Span(0, 0))
+    end = split.holdout.end
+    return Split(split.column, "time", Span(split.train.start, end), Span(end, end))
+
+
 def choose_split(selection: Table, settings: FitSettings) -> Split | None:
     if settings.id is not None:
         return Split(settings.id, "id", Span(settings.holdout_share), Span(None, settings.holdout_share))
@@ -23,6 +35,7 @@ def choose_split(selection: Table, settings: FitSettings) -> Split | None:
         return None
     end = _latest(selection, settings) + 1 if settings.as_of is None else (settings.as_of - _EPOCH) / _TICK
     start = None if settings.window is None else end - settings.window / _TICK
+    end -= microseconds(settings.label_delay) or 0
     cut = end - settings.holdout_length / _TICK
     return Split(settings.time, "time", Span(start, cut), Span(cut, end))
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from sparklr.tables.base import Kind, Table
 from sparklr.terms.fitting import inputs_for
 from sparklr.workflows.data import guards
 from sparklr.workflows.data.columns import choose_terms, may_be_text, with_roles
-from sparklr.workflows.data.holdout import choose_split
+from sparklr.workflows.data.holdout import choose_split, microseconds, without_holdout
 from sparklr.workflows.data.segments import with_segment
 from sparklr.workflows.opening import open_data
 
@@ -28,18 +29,19 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def load(data: Any, settings: FitSettings, segment: str | None = None) -> Iterator[Dataset]:
+def load(data: Any, settings: FitSettings, segment: str | None = None, whole: bool = False) -> Iterator[Dataset]:
+    """With ``whole``, the rows that would be held out are training rows too."""
     table = open_data(data, settings, may_be_text=partial(may_be_text, settings))
     selection = with_segment(with_roles(table, settings), segment)
     notes: list[str] = []
     terms, split = choose_terms(selection, settings, notes), choose_split(selection, settings)
+    split = without_holdout(split) if split and whole else split
     keyed = settings.tuned and split is None
     trials = read_trials(selection, settings.label, settings.trials)
     roles = settings.label, settings.weight, settings.offset
     dense_width = sum(all(isinstance(each, NumberColumn) for each in inputs_for([term])) for term in terms)
-    spec = ModelSpec(
-        inputs_for(terms), *roles, split, settings.missing, keyed, segment, trials, dense_width, settings.cluster
-    )
+    spec = ModelSpec(inputs_for(terms), *roles, split, settings.missing, keyed, segment, trials, dense_width)
+    spec = replace(spec, cluster=settings.cluster, half_life=microseconds(settings.half_life))
     kinds = {name: str(selection.kind(name)) for name in spec.feature_columns}
     types = {name: selection.sql_type(name) for name in spec.feature_columns}
     fields = {name: path for name in kinds if name in selection.derived and (path := selection.path_to(name))}
@@ -76,7 +78,7 @@ def read_trials(selection: Table, label: str, column: str | None, shares: bool |
 
 def _announce(dataset: Dataset) -> None:
     row_counts, values = dataset.statistics.row_counts, dataset.classes.values
-    held = f" and {row_counts.holdout_rows:,} held out" if dataset.spec.split else ""
+    held = f" and {row_counts.holdout_rows:,} held out" if dataset.spec.split and dataset.spec.split.holds_out else ""
     positive = f"; the positive one is {values[1]!r}" if len(values) == 2 else ""
     log.info("Read %s training rows%s. Classes: %s%s.", f"{row_counts.rows:,}", held, listing(values), positive)
     if trials := dataset.spec.trials:
