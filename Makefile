@@ -37,6 +37,7 @@ bench-publish: $(READY)
 
 docs: $(READY)
 	$(PY) scripts/settings_reference.py
+	$(PY) scripts/editor_stub.py
 
 lock: $(READY)
 	$(PY) -m pip install -q uv

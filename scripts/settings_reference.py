@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import click
-
 from sparklr.cli.main import COMMANDS, load_command
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "settings.md"
@@ -35,13 +33,15 @@ def page() -> str:
         command = load_command(name)
         lines += [f"## sparklr {name}", "", (command.help or "").split("\n")[0], ""]
         rows, shared = [], {}
-        for option in (param for param in command.params if isinstance(param, click.Option)):
+        for group, option in ((group, one) for group, options in command.grouped().items() for one in options):
             first = described.setdefault((option.name, option.help), name)
             if first != name:
                 shared.setdefault(first, []).append(f"`{option.opts[0]}`")
                 continue
             meaning, _, default = (option.help or "").removesuffix("]").partition("  [default: ")
             flag = " / ".join(option.opts + option.secondary_opts) + (f" {option.metavar}" if option.metavar else "")
+            if (heading := f"| **{group}** | | |") not in rows and len(command.params) > 25:
+                rows.append(heading)
             rows.append("| " + " | ".join(cell.replace("|", "\\|") for cell in (f"`{flag}`", default, meaning)) + " |")
         lines += ["| Flag | Default | Meaning |", "|---|---|---|", *rows, ""] * bool(rows)
         lines += [f"As for `{first}`: {', '.join(flags)}.\n" for first, flags in shared.items()]

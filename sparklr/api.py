@@ -15,6 +15,8 @@ from sparklr.model.local import model_columns, predict_proba
 from sparklr.model.result import FitResult
 from sparklr.settings.applying import EvaluateSettings, ExportSettings
 from sparklr.settings.reading import ModelChoice
+from sparklr.settings.retraining import RetrainSettings
+from sparklr.settings.signatures import takes
 from sparklr.settings.training import TrainSettings
 from sparklr.storage.location import locate
 from sparklr.workflows.models import open_model, save_model
@@ -151,8 +153,13 @@ class Model:
 
         export(self.fitted, ExportSettings.of({"to": to, "output": path, "overwrite": overwrite}))
 
+    @takes(EvaluateSettings)
     def evaluate(self, data: Any, **settings: Any) -> "Evaluation":
-        """Metrics on any data that ``fit`` takes."""
+        """Measure the model on labelled rows: any ``data`` that ``fit`` takes.
+
+        metrics = model.evaluate(frame, segment="country")
+        print(metrics.auc, metrics.segments["NL"].log_loss)
+        """
         from sparklr.workflows.evaluate import evaluate
 
         return evaluate(self.fitted, data, EvaluateSettings.of(settings))
@@ -162,10 +169,13 @@ class Model:
         save_model(self.fitted, locate(path), overwrite)
 
 
+@takes(TrainSettings)
 def fit(data: Any, **settings: Any) -> Model:
     """Train on a path, a table's name, a Spark DataFrame or an RDD, or without Spark on a pandas or Arrow table.
 
     The settings are those of ``sparklr train``.
+
+        model = sparklr.fit(frame, label="arr_delay > 15", features=["carrier", "hour"], time="day")
     """
     from sparklr.workflows.train import train
 
@@ -174,6 +184,7 @@ def fit(data: Any, **settings: Any) -> Model:
     return Model(train(data, TrainSettings.of(settings)))
 
 
+@takes(RetrainSettings, without=("fail_on_reject",))
 def retrain(data: Any, **settings: Any) -> "RetrainResult":
     """Train a challenger on any data that ``fit`` takes, judge it, and promote it if it passes.
 
@@ -182,7 +193,6 @@ def retrain(data: Any, **settings: Any) -> "RetrainResult":
 
         result = sparklr.retrain(frame, store="models", run_id="2024-06-01", features=["price"], time="dt")
     """
-    from sparklr.settings.retraining import RetrainSettings
     from sparklr.workflows.retrain import retrain
 
     chosen = RetrainSettings.of(settings)

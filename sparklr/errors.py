@@ -1,6 +1,7 @@
 """The error that users can act on, and the wording its messages share."""
 
 import difflib
+import json
 from collections.abc import Iterable
 
 
@@ -26,6 +27,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or nothing when none is near."""
     nearest = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def keyword(name: str, value: object) -> str:
+    """A setting with a value, as Python takes it. The command line restates what is in backticks as its flag."""
+    return f"`{name}={value if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)}`"
 
 
 def type_name(value: object) -> str:

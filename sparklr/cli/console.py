@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from sparklr.cli.flags import with_flags
 from sparklr.storage.location import redact
 
 _PROGRESS = "sparklr.progress"
@@ -41,7 +42,7 @@ class _Console(logging.Handler):
         self._lines, self._shown_at = 0, 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = ("Warning: " if record.levelno >= logging.WARNING else "") + redact(record.getMessage())
+        text = ("Warning: " if record.levelno >= logging.WARNING else "") + with_flags(redact(record.getMessage()))
         if record.name != _PROGRESS:
             say(text)
         elif sys.stderr.isatty():

@@ -16,6 +16,7 @@ import click
 
 from sparklr import __version__
 from sparklr.cli.console import JvmStderr, logging_to_stderr, say
+from sparklr.cli.flags import with_flags
 from sparklr.errors import InputError, interrupt_behind
 from sparklr.storage.location import redact
 
@@ -86,7 +87,7 @@ def run(arguments: Sequence[str]) -> int:
         except click.ClickException as error:
             say(f"Error: {redact(error.format_message())}")
         except InputError as error:
-            say(f"Error: {redact(str(error))}")
+            say(f"Error: {with_flags(redact(str(error)))}")
         except (Exception, _Stopped) as error:
             if (stopped := interrupt_behind(error)) is None:
                 say(redact(traceback.format_exc()))

@@ -11,8 +11,9 @@ from pydantic_core import to_jsonable_python
 
 from sparklr import __version__
 from sparklr.cli.console import clear_progress
+from sparklr.cli.flags import record_with_flags, with_flags
 from sparklr.errors import InputError
-from sparklr.settings.base import Settings, choices_of, default_text, known_as, read_job, required
+from sparklr.settings.base import Group, Settings, choices_of, default_text, known_as, read_job, required
 from sparklr.storage.location import locate
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
@@ -27,7 +28,26 @@ class Reply:
     code: int = 0
 
 
-class _Command(click.Command):
+class Command(click.Command):
+    """A command whose help lists its flags by purpose."""
+
+    def __init__(self, kind: type[Settings], *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._kind = kind
+
+    def grouped(self) -> dict[Group, list[click.Option]]:
+        """The flags under each heading that has any. Those that are no setting say how to run."""
+        options = {param.name: param for param in self.params if isinstance(param, click.Option)}
+        groups = {group: [options.pop(name) for name in names] for group, names in self._kind.grouped().items()}
+        groups[Group.RUN] += options.values()
+        return {group: members for group, members in groups.items() if members}
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for group, options in self.grouped().items():
+            shown = [*options, self.get_help_option(ctx) if group is Group.RUN else None]
+            with formatter.section(group):
+                formatter.write_dl([record for one in shown if one and (record := one.get_help_record(ctx))])
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             return super().parse_args(ctx, args)
@@ -79,7 +99,7 @@ def command_for(
             params.append(click.Option(["--master"], metavar="URL", help=text))
         params.append(click.Option(["--json"], is_flag=True, help="Print one JSON object."))
         params.append(click.Option(["--result"], metavar="PATH", help="Write that JSON object to a file."))
-        return _Command(name, callback=callback, params=params, help=function.__doc__)
+        return Command(kind, name, callback=callback, params=params, help=function.__doc__)
 
     return decorate
 
@@ -87,7 +107,8 @@ def command_for(
 def _option(name: str, field: FieldInfo) -> click.Option:
     flag, kinds = name.replace("_", "-"), (field.annotation, *get_args(field.annotation))
     default = default_text(field)
-    text = f"{field.description}  [default: {default}]" if default else field.description
+    text = f"{field.description}  [default: {default}]" if default else field.description or ""
+    text = with_flags(text)
     if bool in kinds:
         return click.Option([f"--{flag}/--no-{flag}", name], default=None, help=text)
     extra: Any = field.json_schema_extra or {}
@@ -107,7 +128,9 @@ def _check_result(path: str) -> None:
 def _print_reply(reply: Reply, as_json: bool, result: str | None) -> int:
     clear_progress()
     stamped = {"sparklr": __version__, **reply.record}
-    record = json.dumps(to_jsonable_python(stamped), indent=1, allow_nan=False) if as_json or result else ""
+    record = ""
+    if as_json or result:
+        record = json.dumps(record_with_flags(to_jsonable_python(stamped)), indent=1, allow_nan=False)
     if result is not None:
         _check_result(result)
         locate(result).write(f"{record}\n".encode(), replace=True)

@@ -1,5 +1,6 @@
 """The show command. It is kept apart from the others that read a model, as it starts faster without SciPy."""
 
+from sparklr.cli.flags import with_flags
 from sparklr.cli.options import Reply, command_for
 from sparklr.model.io import results
 from sparklr.report.text import summary
@@ -17,4 +18,6 @@ def show_command(settings: _Settings) -> Reply:
     """Print a model's coefficients and how its fit went."""
     file = find_model(settings.model, settings.version, settings.as_of)
     result, coefficients = results(file.content, file.place)
-    return Reply(summary(result, coefficients, settings.terms or None), vars(result) | provenance(file.version))
+    return Reply(
+        summary(result, coefficients, settings.terms or None, with_flags), vars(result) | provenance(file.version)
+    )

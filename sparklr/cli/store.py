@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sparklr.cli.flags import with_flags
 from sparklr.cli.options import Reply, command_for
 from sparklr.lifecycle.records import Event, Version
 from sparklr.lifecycle.store import Store
@@ -29,7 +30,7 @@ def history_command(settings: _HistorySettings) -> Reply:
     # Not asked of the store, which a run may have added to since.
     current = store.pick(events[-1].current) if events and events[-1].current else None
     reasons = [
-        f"Version {version.number}: {reason}"
+        f"Version {version.number}: {with_flags(reason)}"
         for version in (event.version for event in events if event.kind == "rejected")
         if version
         for reason in version.reasons

@@ -1,5 +1,6 @@
 """The commands that fit a model: train and retrain."""
 
+from sparklr.cli.flags import with_flags
 from sparklr.cli.options import Reply, command_for
 from sparklr.cli.store import service_text
 from sparklr.report.text import sections_text, summary
@@ -19,7 +20,9 @@ def train_command(settings: TrainSettings) -> Reply:
 
     fitted = train(settings.data, settings)
     result = fitted.result
-    return Reply(summary(result, fitted.coefficients), vars(result), 0 if result.converged else NOT_CONVERGED)
+    return Reply(
+        summary(result, fitted.coefficients, wording=with_flags), vars(result), 0 if result.converged else NOT_CONVERGED
+    )
 
 
 @command_for("retrain", RetrainSettings, spark=True, job=True, needed=("data",))
@@ -40,6 +43,8 @@ def retrain_command(settings: RetrainSettings) -> Reply:
     headline += " by an earlier attempt at this run. Nothing has changed." if result.repeated else "."
     if result.accept:
         headline += f" To put it in service: {result.accept}"
-    details = sections_text(sections(outcome.findings, result.champion, settings.promote, most_features=10))
+    details = sections_text(
+        sections(outcome.findings, result.champion, settings.promote, most_features=10), wording=with_flags
+    )
     code = REJECTED if settings.fail_on_reject and not result.passed else 0
     return Reply(f"{details}\n\n{headline}\n{service_text(outcome.current)}", vars(result), code)

@@ -17,7 +17,7 @@ from sparklr.data.inputs import Input, VectorInput
 from sparklr.data.spec import ModelSpec
 from sparklr.data.spelling import canonical
 from sparklr.data.vectors import Vectors, same_width
-from sparklr.errors import InputError
+from sparklr.errors import InputError, keyword
 from sparklr.linalg.column_blocks import Dense
 from sparklr.linalg.moments import Moments, moments
 
@@ -250,7 +250,7 @@ def refuse_many_levels(statistics: Statistics, spec: ModelSpec) -> None:
     if max(len(statistics.labels.values), len(statistics.holdout_labels.values)) > MAX_CLASSES:
         raise InputError(
             f"The label {spec.label!r} has more than {MAX_CLASSES:,} distinct values, so it looks continuous. "
-            f'Make classes of it with an expression, such as --label "{spec.label} > 0". '
+            f"Make classes of it with an expression, such as {keyword('label', f'{spec.label} > 0')}. "
             "If it is a count or a share of successes, name the column of `trials`."
         )
     pairs = zip(spec.categories, statistics.categories, strict=True)

@@ -3,7 +3,7 @@
 from sparklr.data.classes import Classes
 from sparklr.data.spec import ModelSpec
 from sparklr.data.statistics import Statistics
-from sparklr.errors import InputError, listing
+from sparklr.errors import InputError, keyword, listing
 from sparklr.glm.problem import Response
 
 # Pairs whose second member is plainly the event, so that nobody has to name it.
@@ -32,14 +32,14 @@ def choose_classes(
         raise InputError(
             f"The label {spec.label!r} looks continuous, like a share of successes: {listing(classes.values)}. If "
             f"it is one, name the column of trials with `trials`{', in place of `weight`' * bool(spec.weight)}. "
-            f'Otherwise make classes of it with an expression, such as --label "{spec.label} > 0.5", or '
-            f'--label "string({spec.label})" for a class of each value.'
+            f"Otherwise make classes of it with an expression, such as {keyword('label', f'{spec.label} > 0.5')}, or "
+            f"{keyword('label', f'string({spec.label})')} for a class of each value."
         )
     if (fractions and len(classes) > min(10, max(observations / 3, 2))) or len(classes) > max(20, observations / 5):
         middle = classes.values[len(classes) // 2]
         raise InputError(
             f"The label {spec.label!r} looks continuous: it has {len(classes):,} distinct values in {rows:,} "
-            f'rows. Make classes of it with an expression, such as --label "{spec.label} > {middle!r}".'
+            f"rows. Make classes of it with an expression, such as {keyword('label', f'{spec.label} > {middle!r}')}."
         )
     if unknown := set(statistics.holdout_labels.values.to_pylist()) - set(texts):
         raise InputError(
@@ -60,7 +60,7 @@ def _with_positive(classes: Classes, spec: ModelSpec, response: Response) -> Cla
             if given:
                 raise InputError(
                     f"`{name}` needs two classes, but the label has {len(classes)}: {listing(classes.values)}. "
-                    f'For one against the rest, use --label "{spec.label} = {classes.values[0]!r}".'
+                    f"For one against the rest, use {keyword('label', f'{spec.label} = {classes.values[0]!r}')}."
                 )
     if response.positive is None:
         if sampled and [text.casefold() for text in classes.texts] not in _PLAIN_PAIRS:

@@ -59,7 +59,7 @@ def plan_solver(options: SolverOptions, dataset: Dataset, size: int, standardize
     if asked_newton and size > NEWTON_LIMIT:
         raise InputError(
             f"`newton` would need a {size:,} x {size:,} Hessian, which is {8 * size**2 / 1e9:,.1f} GB in every "
-            f"task; its limit is {NEWTON_LIMIT:,} coefficients. Use --solver lbfgs, or auto."
+            f"task; its limit is {NEWTON_LIMIT:,} coefficients. Use `solver='lbfgs'`, or auto."
         )
     narrow = size <= NARROW or asked_newton
     name = ("newton" if narrow else "lbfgs") if auto else options.solver

@@ -31,10 +31,10 @@ def ruled_out(engine: Engine, reg: float) -> str | None:
         "The penalty biases the estimates, so the usual errors would mislead.": reg > 0,
         f"The model has {engine.plan.size:,} coefficients, too many for an exact Hessian.": not engine.plan.narrow,
         "sgd stops short of the optimum, where errors are defined. Use another solver.": engine.plan.stochastic,
-        "Class weights are not frequencies, so only --std-errors robust gives valid errors.": (
+        "Class weights are not frequencies, so only `std_errors='robust'` gives valid errors.": (
             engine.dataset.encoding.class_weight is not None and not is_sandwich(engine)
         ),
-        "They would be slow to compute on this much data. Ask for them with --std-errors model.": (
+        "They would be slow to compute on this much data. Ask for them with `std_errors='model'`.": (
             problem.std_errors == "auto"
             and dataset.spec.cluster is None
             and dataset.n_rows * dense**2 > _AFFORDABLE * dataset.blocks.cores

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from sparklr.errors import keyword
+
 NAMES = (
     *("leak", "features", "label_rate", "volume", "meaning", "segment"),
     *("converged", "holdout_rows", "base_rate", "training_rows", "as_of", "comparable", "regression"),
@@ -31,7 +33,7 @@ class Anomaly:
 def apply_allow(checks: list[Check], allow: Collection[str]) -> list[Check]:
     """Let the allowed checks pass, and put the failed ones first, each with the way to accept it."""
     failed = [check.name for check in checks if not check.passed]
-    advice = f"If that is intended, accept it with `sparklr promote`, or `--allow {','.join(failed)}` on a new run."
+    advice = f"If that is intended, accept it with `sparklr promote`, or {keyword('allow', failed)} on a new run."
     checks = [
         replace(one, passed=True, allowed=True) if not one.passed and one.name in allow else one for one in checks
     ]

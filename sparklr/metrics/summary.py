@@ -53,6 +53,11 @@ class Metrics:
     gini: float | None = None
     lift: list[Decile] = field(default_factory=list)  # two classes only
 
+    def __repr__(self) -> str:
+        values = {name: getattr(self, name) for name in ("log_loss", "auc", "average_precision", "accuracy")}
+        figures = "".join(f", {name}={value:.4f}" for name, value in values.items() if value is not None)
+        return f"{type(self).__name__}(rows={self.rows}{figures}, ...)"
+
 
 def summarise(sums: MetricSums, classes: Sequence[bool | int | float | str]) -> Metrics:
     """Compute the metrics. ``classes`` are the labels in index order; of two, the second is the positive."""

@@ -122,3 +122,7 @@ class FitResult:
     features: list[Feature] = field(default_factory=list)  # in the model's order
     cluster: str | None = None  # the column within whose values the errors allow for dependence
     clusters: int | None = None
+
+    def __repr__(self) -> str:
+        names = ("converged", "method", "rows", "iterations", "train_metrics", "holdout_metrics")
+        return f"FitResult({', '.join(f'{name}={getattr(self, name)!r}' for name in names)}, ...)"

@@ -1,6 +1,7 @@
 """Plain-text summaries for the terminal, laid out after R's ``summary(glm)``."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -18,8 +19,12 @@ _WIDEST_COLUMN = 60
 _WIDEST_CONFUSION = 12
 
 
-def summary(result: FitResult, coefficients: pa.Table, most: int | None = 40) -> str:
+def summary(
+    result: FitResult, coefficients: pa.Table, most: int | None = 40, wording: Callable[[str], str] = str
+) -> str:
     """Describe a fit. With over ``most`` coefficients, only that many of the largest are listed."""
+    withheld = result.std_errors_withheld and wording(result.std_errors_withheld)
+    result = replace(result, notes=list(map(wording, result.notes)), std_errors_withheld=withheld)
     sets, notes = facts.metric_sets(result), facts.data_notes(result)
     return _joined(
         [f"Logistic regression: {facts.description(result)}", facts.convergence_warning(result)],
@@ -44,8 +49,10 @@ def metrics_text(metrics: Metrics) -> str:
     return _joined(*(_section(section) for section in sections if section.rows))
 
 
-def sections_text(sections: Iterable[Section], left: int = 1) -> str:
-    return _joined(*(_section(section, left) for section in sections))
+def sections_text(sections: Iterable[Section], left: int = 1, wording: Callable[[str], str] = str) -> str:
+    """``wording`` restates the settings that paragraphs name."""
+    worded = (replace(section, paragraphs=list(map(wording, section.paragraphs))) for section in sections)
+    return _joined(*(_section(section, left) for section in worded))
 
 
 def _coefficient_lines(result: FitResult, coefficients: pa.Table, most: int | None) -> list[str | None]:

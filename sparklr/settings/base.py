@@ -1,11 +1,13 @@
 """How settings are declared and checked."""
 
 import csv
+import inspect
 import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
+from enum import StrEnum
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
@@ -44,9 +46,34 @@ Names = Annotated[tuple[str, ...], BeforeValidator(split_list)]
 Path = Annotated[str, BeforeValidator(_path_text), Field(min_length=1)]
 
 
-def setting(default: Any, text: str, shape: str | None = None, shown: str | None = None, **limits: Any) -> Any:
-    """Declare a setting. ``shape`` is its placeholder in help, and ``shown`` describes an unset default."""
-    return Field(default, description=text, json_schema_extra={"shape": shape, "shown": shown}, **limits)
+class Group(StrEnum):
+    """The headings of help, in their order."""
+
+    MAIN = "Main settings"
+    TERMS = "Features"
+    ROWS = "Label and weights"
+    HOLDOUT = "Holdout"
+    GATE = "Promotion"
+    MODEL = "Model and inference"
+    READING = "Reading data"
+    SOLVER = "Solver"
+    RUN = "Running and output"
+
+
+def setting(
+    default: Any,
+    text: str,
+    shape: str | None = None,
+    shown: str | None = None,
+    group: Group | None = None,
+    **limits: Any,
+) -> Any:
+    """Declare a setting. ``shape`` is its placeholder in help, and ``shown`` describes an unset default.
+
+    Without a ``group``, a required setting is a main one, and any other is in the group of its class.
+    """
+    extra: Any = {"shape": shape, "shown": shown, "group": group}
+    return Field(default, description=text, json_schema_extra=extra, **limits)
 
 
 def default_text(field: FieldInfo) -> str:
@@ -59,6 +86,18 @@ def default_text(field: FieldInfo) -> str:
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+    group: ClassVar[Group] = Group.MAIN  # for the settings that a class itself declares; it is not inherited
+
+    @classmethod
+    def grouped(cls) -> dict[Group, list[str]]:
+        """The names of the settings, under every heading."""
+        groups: dict[Group, list[str]] = {group: [] for group in Group}
+        for name, field in cls.model_fields.items():
+            extra: Any = field.json_schema_extra
+            owner = next(kind for kind in cls.__mro__ if name in inspect.get_annotations(kind))
+            usual = Group.MAIN if field.is_required() else vars(owner).get("group", Group.MAIN)
+            groups[extra["group"] or usual].append(name)
+        return groups
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
@@ -67,7 +106,7 @@ class Settings(BaseModel):
             if name not in cls.model_fields:
                 meant = known_as(name)
                 hint = suggestion(meant if meant in cls.model_fields else name, cls.model_fields)
-                hint = hint or " The command's --help lists those that it takes."
+                hint = hint or f" The settings are {', '.join(sorted(cls.model_fields))}."
                 raise InputError(f"Unknown setting {name!r}.{hint}")
         try:
             return cls(**{name: value for name, value in values.items() if value is not None})
@@ -95,8 +134,8 @@ def choices_of(field: FieldInfo) -> list[str]:
 
 
 def required(name: str, field: FieldInfo) -> str:
-    usage = f"--{name.replace('_', '-')} {'|'.join(choices_of(field))}"
-    return f"The setting `{name}` is required ({usage.strip()})."
+    choices = f" ({'|'.join(choices_of(field))})" if choices_of(field) else ""
+    return f"The setting `{name}` is required{choices}."
 
 
 def _worded(problem: Any, fields: Mapping[str, FieldInfo]) -> str:

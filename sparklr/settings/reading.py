@@ -2,12 +2,14 @@
 
 from typing import Literal
 
-from sparklr.settings.base import Names, Path, Settings, setting
+from sparklr.settings.base import Group, Names, Path, Settings, setting
 from sparklr.settings.values import Moment
 
 
 class DataSettings(Settings):
-    data: Path | None = setting(None, "A file, folder, glob or catalog table.", "PATH")
+    group = Group.READING
+
+    data: Path | None = setting(None, "A file, folder, glob or catalog table.", "PATH", group=Group.MAIN)
     format: Literal["parquet", "csv", "tsv", "libsvm", "json", "jsonl", "orc", "table"] | None = setting(
         None, "How the data is stored.", shown="by extension or contents"
     )

@@ -6,12 +6,16 @@ from pydantic import model_validator
 
 from sparklr.errors import listing, suggestion
 from sparklr.lifecycle.checks import NAMES
-from sparklr.settings.base import Names, Path, setting
+from sparklr.settings.base import Group, Names, Path, setting
 from sparklr.settings.training import FitSettings
 
 
 class RetrainSettings(FitSettings):
-    features: Names | None = setting(None, "Numeric, boolean, string, array or Vector columns. Required, or `formula`.")
+    group = Group.GATE
+
+    features: Names | None = setting(
+        None, "Numeric, boolean, string, array or Vector columns. Required, or `formula`.", group=Group.MAIN
+    )
     store: Path = setting(..., "The store of versions. A new or empty folder becomes one.", "DIR")
     run_id: str = setting(..., "Names this run. Running it again resumes it, or repeats its decision.", "ID")
     max_regression: float = setting(
@@ -31,11 +35,11 @@ class RetrainSettings(FitSettings):
     def _safe_to_leave_alone(self) -> Self:
         if not (self.names_every_feature and (self.features or self.formula)):
             raise ValueError(
-                "Retraining needs `features` (--features A,B,...) or a `formula` with no dot, so that a column "
+                "Retraining needs `features` or a `formula` with no dot, so that a column "
                 "added to the table never enters the model unasked."
             )
         if not (self.time or self.id):
-            raise ValueError("Retraining needs a holdout to judge on. Set `time` (--time COL) or `id` (--id COL).")
+            raise ValueError("Retraining needs a holdout to judge on. Set `time` or `id`.")
         if not self.run_id.strip():
             raise ValueError("`run_id` is empty. Give each run its own, such as the date it is scheduled for.")
         if unknown := [name for name in self.allow if name not in NAMES]:

@@ -6,21 +6,30 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from sparklr.formula import parse
-from sparklr.settings.base import Names, Path, Settings, setting
+from sparklr.settings.base import Group, Names, Path, Settings, setting
 from sparklr.settings.reading import DataSettings
 from sparklr.settings.values import Bounds, ClassWeights, Duration, Holdout, Moment, Penalties
 
 
 class ColumnSettings(Settings):
-    formula: str | None = setting(None, "The label and the terms, as in 'late ~ s(hour) + carrier * origin'.", "TEXT")
-    label: str = setting("label", "A column of any type, or a SQL expression such as 'arr_delay > 15'.", "COL")
-    positive: Any = setting(None, "Which of two classes is positive.", "CLASS", "the second in sorted order")
+    group = Group.TERMS
+
+    formula: str | None = setting(
+        None, "The label and the terms, as in 'late ~ s(hour) + carrier * origin'.", "TEXT", group=Group.MAIN
+    )
+    label: str = setting(
+        "label", "A column of any type, or a SQL expression such as 'arr_delay > 15'.", "COL", group=Group.MAIN
+    )
+    positive: Any = setting(
+        None, "Which of two classes is positive.", "CLASS", "the second in sorted order", group=Group.ROWS
+    )
     features: Names | None = setting(
         None,
         "Numeric, boolean, string, array, map or Vector columns, or fields such as a.b.",
         shown="every column with no other role",
+        group=Group.MAIN,
     )
-    exclude: Names = setting((), "Columns to leave out of the features.")
+    exclude: Names = setting((), "Columns to leave out of the features.", group=Group.MAIN)
     categorical: Names = setting((), "Numeric or date columns to treat as categories.")
     hash: Names = setting((), "Columns to hash, instead of listing their levels.")
     hash_bits: int = setting(20, "Hashed columns share 2^N buckets.", "N", ge=1, le=24)
@@ -30,22 +39,32 @@ class ColumnSettings(Settings):
         "impute",
         "For missing values: use the mean plus an indicator, or a (missing) level; drop the row; or stop.",
     )
-    weight: str | None = setting(None, "A column of row weights.", "COL")
+    weight: str | None = setting(None, "A column of row weights.", "COL", group=Group.ROWS)
     weight_kind: Literal["frequency", "sampling"] | None = setting(
         None,
         "Whether weights count repeated rows, or undo unequal sampling. Sampling weights get sandwich errors.",
         shown="frequency if every weight is whole, else sampling",
+        group=Group.ROWS,
     )
-    trials: str | None = setting(None, "A column of trials; the label is then the count or share of successes.", "COL")
-    cluster: str | None = setting(None, "A column; standard errors allow for dependence within its values.", "COL")
-    offset: str | None = setting(None, "A column added to the log-odds, in training and in scoring.", "COL")
-    class_weight: ClassWeights | None = setting(None, "'balanced', or a weight per class.", "CLASS=W,...")
+    trials: str | None = setting(
+        None, "A column of trials; the label is then the count or share of successes.", "COL", group=Group.ROWS
+    )
+    cluster: str | None = setting(
+        None, "A column; standard errors allow for dependence within its values.", "COL", group=Group.MODEL
+    )
+    offset: str | None = setting(
+        None, "A column added to the log-odds, in training and in scoring.", "COL", group=Group.ROWS
+    )
+    class_weight: ClassWeights | None = setting(
+        None, "'balanced', or a weight per class.", "CLASS=W,...", group=Group.ROWS
+    )
     negative_rate: float = setting(
         1.0,
         "The share of negatives kept by earlier sampling; probabilities are corrected for it.",
         "SHARE",
         gt=0,
         le=1,
+        group=Group.ROWS,
     )
 
     @model_validator(mode="before")
@@ -83,8 +102,10 @@ class ColumnSettings(Settings):
 
 
 class SolverSettings(Settings):
+    group = Group.SOLVER
+
     multiclass: Literal["softmax", "ovr", "multinomial"] = setting(
-        "softmax", "The model for three or more classes. 'multinomial' is a softmax even for two."
+        "softmax", "The model for three or more classes. 'multinomial' is a softmax even for two.", group=Group.MODEL
     )
     solver: Literal["auto", "newton", "gd", "sgd", "lbfgs"] = setting("auto", "How the objective is minimised.")
     reg: Penalties | None = setting(
@@ -92,12 +113,15 @@ class SolverSettings(Settings):
         "The penalty's strength; 0 is none. Several values, or 'cv', are tuned by cross-validation.",
         "X,...|cv",
         "none; terms with no finite estimate are given finite values",
+        group=Group.MODEL,
     )
-    l1_ratio: float = setting(0.0, "The share of the penalty that is L1.", "SHARE", ge=0, le=1)
-    folds: int = setting(5, "Folds of cross-validation.", "N", ge=2, le=100)
-    bounds: Bounds | None = setting(None, "Lower and upper limits per term.", "TERM=LOW:HIGH,...")
-    standardize: bool = setting(True, "Penalise each numeric term in units of its standard deviation.")
-    intercept: bool = setting(True, "Fit an intercept.")
+    l1_ratio: float = setting(0.0, "The share of the penalty that is L1.", "SHARE", ge=0, le=1, group=Group.MODEL)
+    folds: int = setting(5, "Folds of cross-validation.", "N", ge=2, le=100, group=Group.MODEL)
+    bounds: Bounds | None = setting(None, "Lower and upper limits per term.", "TERM=LOW:HIGH,...", group=Group.MODEL)
+    standardize: bool = setting(
+        True, "Penalise each numeric term in units of its standard deviation.", group=Group.MODEL
+    )
+    intercept: bool = setting(True, "Fit an intercept.", group=Group.MODEL)
     max_iter: int | None = setting(None, "The most iterations.", "N", "100; 1,000 for lbfgs; 5,000 for gd", ge=0)
     tol: float | None = setting(
         None,
@@ -117,9 +141,12 @@ class SolverSettings(Settings):
         "0.5 for two classes",
         ge=0,
         le=1,
+        group=Group.MODEL,
     )
     std_errors: Literal["auto", "model", "robust", "none"] = setting(
-        "auto", "Standard errors. 'auto' gives them when the fit is unpenalised and they are affordable."
+        "auto",
+        "Standard errors. 'auto' gives them when the fit is unpenalised and they are affordable.",
+        group=Group.MODEL,
     )
 
     @property
@@ -138,6 +165,8 @@ class SolverSettings(Settings):
 
 
 class HoldoutSettings(Settings):
+    group = Group.HOLDOUT
+
     time: str | None = setting(None, "A time column or SQL expression: the latest rows are held out.", "COL")
     id: str | None = setting(None, "A key column or SQL expression: rows are held out by its hash.", "COL")
     as_of: Moment | None = setting(None, "Ignore rows from this time on (UTC).", "TIME", "just after the latest row")
@@ -181,7 +210,9 @@ class FitSettings(HoldoutSettings, SolverSettings, ColumnSettings, DataSettings)
 
 
 class TrainSettings(FitSettings):
-    model: Path | None = setting(None, "The folder to save the model and its report in.", "DIR")
+    group = Group.RUN
+
+    model: Path | None = setting(None, "The folder to save the model and its report in.", "DIR", group=Group.MAIN)
     overwrite: bool = setting(False, "Replace a model that is already there.")
     checkpoint_dir: Path | None = setting(None, "Where checkpoints go.", "DIR", "DIR/checkpoints, beside the model")
     warm_start: Any = setting(None, "Start from this model or store; terms and classes match by name.", "DIR")

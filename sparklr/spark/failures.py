@@ -59,7 +59,7 @@ def opening(name: str, form: str) -> Iterator[None]:
         if cause is None:
             return None
         cause = re.sub(r".*?(?=\[[A-Z_.]{8,}\])| ?SQLSTATE.*", "", redact(cause))[:400].rstrip(". ")
-        return f"Cannot read {name} as {form}: {cause}. Check the files, or set --format."
+        return f"Cannot read {name} as {form}: {cause}. Check the files, or set `format`."
 
     with _reworded(reword):
         yield

@@ -99,7 +99,8 @@ class Selection(Table):
                 frame = frame.withColumns(dict(zip(floats, map(F.col, originals), strict=True))).drop(*originals)
             _ = frame.schema
         except (AnalysisException, ParseException) as error:
-            cause = first_sentences(str(error))
+            # In our own messages, backticks mark settings.
+            cause = first_sentences(str(error)).replace("`", "'")
             hint = "" if "Did you mean" in cause else suggestion(text, self.names)
             raise InputError(f"The {role} {text!r} is neither a column nor valid SQL: {cause}{hint}") from None
         return replace(self, frame=frame, derived={**self.derived, text: (alias, used)})

@@ -32,7 +32,7 @@ class Arguments:
 
     def expect(self, usage: str, counts: Collection[int] = (1,), options: Collection[str] = ()) -> None:
         if len(self.positional) not in counts or self.options.keys() - set(options):
-            raise self.error(f"`{self.function}` is written as in {usage}:")
+            raise self.error(f"{self.function}() is written as in {usage}:")
 
     def column(self, place: int, kinds: Collection[Kind], what: str) -> Column:
         given = self.positional[place]

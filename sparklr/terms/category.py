@@ -29,7 +29,7 @@ class Category(Term):
         if reference is None:
             return cls(column)
         if not isinstance(reference, str | int | float):
-            raise arguments.error(f"`C` is written as in {usage}:")
+            raise arguments.error(f"C() is written as in {usage}:")
         return cls(column, as_levels(pa.array([str(reference)]), "", False, column.numeric).levels[0].as_py())
 
     @classmethod

@@ -20,7 +20,7 @@ from sparklr.workflows.data.segments import with_segment
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Evaluation(Metrics):
     data: DataNotes
     segments: dict[str, Metrics]  # by each value of `segment`, the largest first

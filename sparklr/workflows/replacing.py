@@ -20,7 +20,7 @@ def check_replaceable(target: Location, what: str, *, is_ours: bool, overwrite: 
 
 
 def _taken(target: Location, what: str) -> InputError:
-    return InputError(f"{target} already holds {what}. Pass --overwrite (overwrite=True) to replace that.")
+    return InputError(f"{target} already holds {what}. Pass `overwrite=True` to replace that.")
 
 
 def write_together(folder: Location, files: Mapping[str, Data], what: str, replace: bool) -> None:

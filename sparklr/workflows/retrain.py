@@ -67,6 +67,10 @@ class RetrainResult:
     segments: list[SegmentScores]
     refit: Training | None
 
+    def __repr__(self) -> str:
+        names = ("version", "promoted", "passed", "current", "reasons")
+        return f"RetrainResult({', '.join(f'{name}={getattr(self, name)!r}' for name in names)}, ...)"
+
 
 @dataclass(frozen=True)
 class Outcome:

@@ -72,7 +72,7 @@ def score(fitted: FittedModel, version: int | None, model: Location, settings: S
         if not settings.force and (problems := faults(fitted, counts, BROKEN)):
             raise InputError(
                 f"{' '.join(problems[:_MOST_FAULTS])} The feed looks broken, so {folder} is left as it was. "
-                "Pass --force to score it anyway."
+                "Pass `force=True` to score it anyway."
             )
     warn_of_faults(fitted, counts)
     if not fitted.scorer.imputes:

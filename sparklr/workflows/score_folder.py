@@ -36,9 +36,9 @@ def check_apart(folder: Location, data: Sequence[Location], model: Location) -> 
     for role, place in [("model", model), *(("data", place) for place in data)]:
         place = resolved(place)
         if _within(place, folder):
-            raise InputError(f"The output {folder} would replace the {role}, {place}. Choose another --output.")
+            raise InputError(f"The output {folder} would replace the {role}, {place}. Choose another `output`.")
         if role == "data" and (_within(folder, place) or _glob_takes(place, folder)):
-            raise InputError(f"The output {folder} is inside the data, {place}. Choose another --output.")
+            raise InputError(f"The output {folder} is inside the data, {place}. Choose another `output`.")
 
 
 def _within(inner: Location, outer: Location) -> bool:

@@ -15,7 +15,7 @@ def contents(folder):
 def test_an_export_is_replaced_only_with_overwrite(to, tmp_path):
     Model(models.fixed_margins([1], "binary")).export(to, tmp_path / "m")
     before, other = contents(tmp_path), Model(models.fixed_margins([2], "binary"))
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         other.export(to, tmp_path / "m")
     assert contents(tmp_path) == before
     other.export(to, tmp_path / "m", overwrite=True)

@@ -158,7 +158,7 @@ def test_hashing_without_collisions_is_one_hot():
 
 
 def test_too_many_levels_shows_the_fix():
-    with pytest.raises(InputError, match="more than 100,000 levels. Add --hash 'user id'"):
+    with pytest.raises(InputError, match="more than 100,000 levels. Add `hash=.*user id"):
         fit({"user id": np.arange(120_000).astype(str), "label": np.arange(120_000) % 2}, 2)
 
 

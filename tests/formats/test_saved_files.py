@@ -54,7 +54,7 @@ def test_only_a_blank_header_makes_row_labels(spark, tmp_path, rows):
     rows.to_csv(path, header=False, index=False)
     assert list(by_term(sparklr.fit(path, label="_c1"))) == ["(intercept)", "_c0"]
     rows.reset_index().to_parquet(path := tmp_path / "reset.parquet")
-    with pytest.raises(InputError, match="'index' looks like an id.*--exclude index"):
+    with pytest.raises(InputError, match="'index' looks like an id.*exclude=..index"):
         sparklr.fit(path, label="y")
 
 
@@ -68,7 +68,7 @@ def test_only_a_blank_header_makes_row_labels(spark, tmp_path, rows):
 )
 def test_an_index_with_a_name_is_taken_for_an_id(spark, tmp_path, rows, name, save):
     save(rows, path := tmp_path / "data")
-    with pytest.raises(InputError, match=f"looks like an id.*--exclude {name}"):
+    with pytest.raises(InputError, match=f"looks like an id.*exclude=..{name}"):
         sparklr.fit(path, label="y", where="amount > 1")
     assert_fits_amount_alone(sparklr.fit(path, label="y", exclude=name), rows)
 
@@ -87,7 +87,7 @@ def test_json_that_quotes_every_number_is_read_as_numbers(spark, tmp_path, rows)
 @pytest.mark.parametrize("features", [None, "amount"])
 def test_measurements_held_as_text_are_named(spark, tmp_path, rows, features):
     rows.astype({"amount": str}).to_parquet(path := tmp_path / "data.parquet")
-    with pytest.raises(InputError, match="'amount' holds numbers as text.*Cast it.*--categorical amount"):
+    with pytest.raises(InputError, match="'amount' holds numbers as text.*Cast it.*categorical=..amount"):
         sparklr.fit(path, label="y", features=features)
 
 
@@ -100,7 +100,7 @@ def test_a_broken_json_array_is_named(spark, tmp_path, text, place):
 
 def test_the_advice_on_whole_ids_leads_to_a_category(spark, tmp_path, rows):
     rows.assign(user_id=rows.index % 4 * 1000 + 17).to_parquet(path := tmp_path / "data.parquet", index=False)
-    with pytest.raises(InputError, match="--exclude user_id.*--categorical user_id.*--hash user_id"):
+    with pytest.raises(InputError, match="exclude=..user_id.*categorical=..user_id.*hash=..user_id"):
         sparklr.fit(path, label="y")
     assert "user_id=1017" in by_term(sparklr.fit(path, label="y", categorical="user_id"))
 

@@ -54,14 +54,14 @@ def test_numbers_that_can_mean_one_thing(columns, delimiter, values):
 @pytest.mark.parametrize(
     ("columns", "delimiter", "message"),
     [
-        ([["950", "4.418"]], ";", "'4.418'.*thousands or decimals.*--decimal"),
+        ([["950", "4.418"]], ";", "'4.418'.*thousands or decimals.*`decimal"),
         ([["1.250", "4.418"]], ";", "'1.250'.*thousands or decimals"),
         ([["950", "4.418"]], "\t", "'4.418'.*thousands or decimals"),
         ([["950", "4,418"]], ",", "'4,418'.*thousands or decimals"),
         ([["950", "4.418"], ["2,5", "1"], ["2.5", "1"]], ";", "'4.418'.*thousands or decimals"),
         ([["2.5", "3.5", "4.5", "5.5", "2,5"]], ";", "both '2.5' and '2,5'"),
         ([["1,234.5", "12,34.5", "3", "4"]], ",", "numbers.*'12,34.5'"),
-        ([["01/02/2024", "03/04/2024"]], ",", "'01/02/2024'.*day or the month.*--day-first"),
+        ([["01/02/2024", "03/04/2024"]], ",", "'01/02/2024'.*day or the month.*`day_first"),
         ([["13/02/2024", "02/13/2024"]], ",", "day first, '13/02/2024'.*month first, '02/13/2024'"),
         ([["20-Jun-45", "21-Jun-24"]], ",", "'20-Jun-45'.*two digits"),
         ([["28/02/2023", "27/02/2023", "26/02/2023", "29/02/2023"]], ",", "dates.*'29/02/2023'"),
@@ -78,9 +78,9 @@ def test_settings_settle_a_doubt_but_never_overrule_a_cell():
     assert read(["950", "4.418"], decimal=",")[0] == [950, 4418]
     assert read(["950", "4.418"], decimal=".")[0] == [950, 4.418]
     assert read(["01/02/2024"], day_first=False)[0] == [dt.date(2024, 1, 2)]
-    with pytest.raises(InputError, match="'2.5', but --decimal"):
+    with pytest.raises(InputError, match="'2.5', but `decimal"):
         read(["2.5"], decimal=",")
-    with pytest.raises(InputError, match="'13/02/2024', against --no-day-first"):
+    with pytest.raises(InputError, match="'13/02/2024', against `day_first=False`"):
         read(["13/02/2024"], day_first=False)
 
 

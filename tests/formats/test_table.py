@@ -51,7 +51,7 @@ def test_partitioned_parquet_and_catalog_table(spark, read, tmp_path):
     assert rows(table) == [(1.5, "a"), (2.5, "b")]
     table.frame.createOrReplaceTempView("formats_view")
     assert rows(read("formats_view")) == rows(table)
-    with pytest.raises(InputError, match="Only CSV takes --delimiter"):
+    with pytest.raises(InputError, match="Only CSV takes `delimiter`"):
         read(tmp_path, delimiter=";")
 
 

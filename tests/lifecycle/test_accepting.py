@@ -57,7 +57,9 @@ def test_retraining_on_a_dataframe_with_segments(spark, tmp_path):
     assert first.promoted and any("'nothing'" in warning for warning in first.warnings)
     rejected = retrain("rejected", 10, segment_loses_positives)
     assert (
-        not rejected.promoted and "In segment 'NZ'" in rejected.reasons[0] and "--allow segment" in rejected.reasons[0]
+        not rejected.promoted
+        and "In segment 'NZ'" in rejected.reasons[0]
+        and 'allow=["segment"]' in rejected.reasons[0]
     )
     assert np.argmin([one.observed for one in rejected.segments]) == 5
     allowed = retrain("allowed", 10, segment_loses_positives, allow=["segment"])

@@ -72,7 +72,7 @@ def test_a_rejection_says_what_changed_when_by_how_much_and_how_to_accept_it():
     service, change = in_service(), BREAKS["price in cents"][1]
     reason = failures(service.run(TODAY + 3, change, FROM_TODAY))["features"]
     assert "'price' is about" in reason and "from 2024-01-10 to 2024-01-12" in reason
-    assert 85 < float(reason.split()[3]) < 115 and "sparklr promote" in reason and "--allow" in reason
+    assert 85 < float(reason.split()[3]) < 115 and "sparklr promote" in reason and "`allow=" in reason
     assert service.run(TODAY + 3).passed  # the days were reloaded
 
 

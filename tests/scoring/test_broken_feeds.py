@@ -45,7 +45,7 @@ def test_a_broken_feed_leaves_the_earlier_scores(route, model, spark, tmp_path, 
     before = contents(output.parent)
     for index, (fault, feed) in enumerate(FEEDS.items()):
         monkeypatch.setattr(score_folder, "_can_rename", lambda _, renames=index % 2: renames)
-        with pytest.raises(InputError, match=f"{fault}.*--force"):
+        with pytest.raises(InputError, match=f"{fault}.*force=True"):
             run_score(model, write(feed, tmp_path), output, **ROUTES[route])
         assert contents(output.parent) == before
 
@@ -58,7 +58,7 @@ def test_so_it_does_in_a_partition_of_a_remote_table(service, model, spark, tmp_
     run_score(model, write(GOOD | day, tmp_path), output)
     before = locate(output).list()
     for feed in (pa.table(GOOD | day).slice(0, 0), GOOD | day | {"x": [np.nan] * 40}):
-        with pytest.raises(InputError, match="--force"):
+        with pytest.raises(InputError, match="force=True"):
             run_score(model, write(feed, tmp_path), output)
         assert locate(output).list() == before
     assert spark.read.parquet(table).where("dt = '2024-06-20'").count() == 40

@@ -88,7 +88,7 @@ def test_the_type_of_a_column_with_no_values_does_not_matter(scorer, spark, tmp_
 
 
 def test_a_feed_with_no_values_is_blamed_for_that_and_not_for_its_type(spark, tmp_path):
-    with pytest.raises(InputError, match="'c' is missing in 2 of 2 rows.*--force"):
+    with pytest.raises(InputError, match="'c' is missing in 2 of 2 rows.*force=True"):
         positive("score in tasks", quarters("a", "b"), {"c": pa.nulls(2)}, spark, tmp_path)
 
 

@@ -59,7 +59,7 @@ def test_a_later_run_removes_what_a_killed_one_left_but_not_what_a_live_one_has(
 
 def test_only_earlier_scores_may_be_replaced(folder):
     check_output(folder, True)
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         check_output(folder, False)
     (folder / "notes.txt").write(b"", replace=False)
     with pytest.raises(InputError, match="notes.txt"):

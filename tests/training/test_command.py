@@ -69,7 +69,7 @@ def test_more_iterations_carry_on_from_the_last(here):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--data t.parquet", "`model` is required"),
+        ("--data t.parquet", "--model is required"),
         ("--data nowhere.parquet --model m", "nowhere.parquet"),
         ("--data t.parquet --model m --l1ratio 1", "--l1-ratio"),
         ("--data t.parquet --model t.parquet/m", "not a folder"),

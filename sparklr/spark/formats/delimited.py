@@ -167,14 +167,14 @@ def _names(
     remembered = expected.remembered
     if options.columns is not None:
         if len(options.columns) not in (width, dialect.width):
-            raise InputError(f"--columns gives {len(options.columns)} names, but {source.name} has {width}.")
+            raise InputError(f"`columns` gives {len(options.columns)} names, but {source.name} has {width}.")
         return list(options.columns)
     if "columns" in remembered and (dialect.header is None or list(dialect.header) == remembered["header"]):
         if len(remembered["columns"]) not in (width, dialect.width):
             raise InputError(
                 f"{source.name} has no header and {width} columns, but the training file had "
                 f"{len(remembered['columns'])}: {listing(remembered['columns'], 30)}. "
-                "Name this file's columns with --columns."
+                "Name this file's columns with `columns`."
             )
         return list(remembered["columns"])
     tidy = [re.sub(r"\s", " ", unicodedata.normalize("NFC", name)).strip() for name in header[:width]]
@@ -189,7 +189,7 @@ def _check_distinct(source: Source, names: list[str]) -> None:
         note = "" if exact else ", and Spark ignores case"
         raise InputError(
             f"{source.name} has duplicate column names{note}: {listing(repeated)}. "
-            "Rename them with --columns, or give --no-header if the first row is data."
+            "Rename them with `columns`, or give `header=False` if the first row is data."
         )
 
 

@@ -71,7 +71,7 @@ def format_of(source: Source, given: str | None) -> str:
     _refuse_unreadable(file, head)
     seen = next((form for form, signature in _SIGNATURES.items() if re.match(signature, head)), None)
     if given and seen == "parquet" != given:
-        raise InputError(f"{file} is Parquet, not {given}. Leave out --format.")
+        raise InputError(f"{file} is Parquet, not {given}. Leave out `format`.")
     form = seen if seen == "parquet" else named or seen or "csv"
     if form not in ("parquet", "orc"):
         # A folder's other files would be read as text too, and fail for a reason that is harder to see.

@@ -87,7 +87,7 @@ def _delimiter(options: ReadOptions) -> str | None:
         return None
     delimiter = _DELIMITER_NAMES.get(options.delimiter, options.delimiter)
     if len(delimiter) != 1 or delimiter in '"\\\r\n\0':
-        raise InputError(f"--delimiter must be one character, 'tab' or 'space', not {options.delimiter!r}.")
+        raise InputError(f"`delimiter` must be one character, 'tab' or 'space', not {options.delimiter!r}.")
     return delimiter
 
 
@@ -138,7 +138,7 @@ def _one_column(name: str, sample: str, delimiter: str | None = None) -> InputEr
     first_line = sample.partition("\n")[0][:100]
     return InputError(
         f"{name} reads as one column, starting {first_line!r}. "
-        "Give its separator with --delimiter, or its format with --format, and check its quotes."
+        "Give its separator with `delimiter`, or its format with `format`, and check its quotes."
     )
 
 
@@ -185,7 +185,7 @@ def _confirm_header(name: str, sniffed: bool, first: Row, body: list[Row], expec
     if doubtful:
         raise InputError(
             f"Cannot tell whether the first row of {name} is a header: {listing(first)}. "
-            "Say so with --header or --no-header."
+            "Say so with `header=True` or `header=False`."
         )
     return sniffed
 

@@ -65,7 +65,7 @@ def read_lake(source: Source, lake: Lake) -> Scan:
 def _inside(source: Source, lake: Lake) -> InputError:
     return InputError(
         f"{source.name} reads files of the {lake.title} table {lake.root}, which may hold deleted rows. "
-        "Give the table's own folder or name, and choose rows with --where."
+        "Give the table's own folder or name, and choose rows with `where`."
     )
 
 

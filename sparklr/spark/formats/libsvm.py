@@ -29,7 +29,7 @@ def read_libsvm(source: Source, expected: Expected) -> Table:
     needed = 0 if summary.highest is None else summary.highest - base + 1
     width = expected.remembered.get("width", needed)
     if width == 0:
-        raise InputError(f"{source.name} has labels but no index:value pairs. Check --format.")
+        raise InputError(f"{source.name} has labels but no index:value pairs. Check `format`.")
     if needed > width:
         extra = f"sum(size(filter(indices, index -> index >= {width + base})))"
         logger.warning(

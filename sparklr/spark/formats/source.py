@@ -125,7 +125,7 @@ def find_through_spark(spark: SparkSession, data: str) -> Source:
             if pattern != data:
                 _refuse_two_places(spark, data, data)
             return Source(spark, redact(data), pattern, None)
-    raise InputError(f"There is no file, folder or table {redact(data)!r}. Check --data.")
+    raise InputError(f"There is no file, folder or table {redact(data)!r}. Check `data`.")
 
 
 def _refuse_two_places(spark: SparkSession, data: str, pattern: str) -> None:

@@ -133,7 +133,7 @@ def _located(source: Source, uris: list[str]) -> list[Location]:
 def _check_options(options: ReadOptions, form: str) -> None:
     given = [field.name for field in fields(options) if getattr(options, field.name) is not None]
     allowed = ("format", "decimal", "day_first") if form == "json" else ("format",)
-    idle = [f"--{name.replace('_', '-')}" for name in given if name not in allowed]
+    idle = [f"`{name}`" for name in given if name not in allowed]
     if idle and form != "csv":
         raise InputError(f"Only CSV takes {' and '.join(idle)}, and this data's format is {form}. Leave it out.")
 
@@ -145,5 +145,5 @@ def _is_table(spark: SparkSession, data: str) -> bool:
 def _open_catalog_table(spark: SparkSession, name: str, options: ReadOptions) -> Table:
     _check_options(options, "table")
     if not spark.catalog.tableExists(name):
-        raise InputError(f"The catalog has no table {redact(name)!r}. Check --data.")
+        raise InputError(f"The catalog has no table {redact(name)!r}. Check `data`.")
     return Table(spark.table(name), "table")

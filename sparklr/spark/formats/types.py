@@ -7,7 +7,7 @@ from typing import Any
 
 from pyspark.sql import types as T
 
-from sparklr.errors import InputError
+from sparklr.errors import InputError, keyword
 from sparklr.spark.formats.cells import BLANKS, CellCounts, Conversion, Kind
 from sparklr.spark.formats.options import Expected, ReadOptions
 
@@ -69,7 +69,7 @@ class Conventions:
         """Return the decimal mark of a column of numbers, or None if nothing shows it and nothing needs it."""
         proven = [mark for mark, kinds in _PROOF.items() if kinds & cells.kinds]
         if (given := self.options.decimal) and (wrong := set(proven) - {given}):
-            raise Ambiguous(f"{cells.example(_PROOF[wrong.pop()])!r}, but --decimal is {given!r}. Leave that out")
+            raise Ambiguous(f"{cells.example(_PROOF[wrong.pop()])!r}, but `decimal` is {given!r}. Leave that out")
         if len(proven) > 1:
             point, comma = (cells.example(kinds) for kinds in _PROOF.values())
             raise Ambiguous(f"both {point!r} and {comma!r}. Write all its numbers with the same decimal mark")
@@ -77,7 +77,7 @@ class Conventions:
         if mark is None and cells.kinds & _DOUBTFUL:
             raise Ambiguous(
                 f"{cells.example(_DOUBTFUL)!r}, which is ambiguous: its separator may mark thousands or decimals. "
-                "Give the file's decimal mark with --decimal '.' or --decimal ','"
+                "Give the file's decimal mark with `decimal='.'` or `decimal=','`"
             )
         return mark
 
@@ -120,14 +120,14 @@ class Conventions:
             first, second = (cells.example([kind]) for kind in _ORDERS.values())
             raise Ambiguous(f"dates with the day first, {first!r}, and the month first, {second!r}. Write them alike")
         if (given := self.options.day_first) is not None and proven == [not given]:
-            flag = "--day-first" if given else "--no-day-first"
+            flag = keyword("day_first", given)
             raise Ambiguous(f"the date {cells.example([_ORDERS[not given]])!r}, against {flag}. Leave that out")
         trained = self.remembered.get("day_first", {}).get(name)
         order = next((order for order in (given, *proven, trained) if order is not None), None)
         if order is None and Kind.EITHER_FIRST in cells.kinds:
             raise Ambiguous(
                 f"dates such as {cells.example([Kind.EITHER_FIRST])!r}, which are ambiguous: no day is over 12, so "
-                "the day or the month may come first. Say which with --day-first or --no-day-first"
+                "the day or the month may come first. Say which with `day_first=True` or `day_first=False`"
             )
         return order
 
@@ -167,7 +167,7 @@ class TypeInference:
                 return self._converted(position, name, fitting)
         except Ambiguous as ambiguous:
             if not lenient:
-                otherwise = "" if wanted else " You can also name the column in --exclude or --categorical."
+                otherwise = "" if wanted else " You can also name the column in `exclude` or `categorical`."
                 raise InputError(f"Column {name!r} of {self.source} has {ambiguous}.{otherwise}") from None
         if not lenient:
             self._refuse_text(position, name, wanted)
@@ -204,19 +204,19 @@ class TypeInference:
             held = "numbers" if fitting is _NUMBERS else f"{wanted}s"
             raise InputError(
                 f"Column {name!r} held {held} in training, but {self._cells(cells, cells.kinds - fitting)}. "
-                "Correct the file, or list the value in --null-values if it means missing."
+                "Correct the file, or list the value in `null_values` if it means missing."
             )
         if position == 0 and cells.counts[Kind.TOTAL] == 1:
             raise InputError(
                 f"{self.source} seems to have a row of totals, {cells.example([Kind.TOTAL])!r}. "
-                f"Remove that row, or name {name!r} in --categorical if it is a real one."
+                f"Remove that row, or name {name!r} in `categorical` if it is a real one."
             )
         for what, fitting, similar in (("numbers", _NUMBERS, {Kind.FORMATTED}), ("dates", _DATES, set())):
             if _has_strays(cells, fitting | similar):
                 raise InputError(
                     f"Column {name!r} holds {what}, but {self._cells(cells, cells.kinds - fitting)}. "
-                    f"Write plain {what}, list the value in --null-values if it means missing, or name the "
-                    "column in --categorical or --exclude."
+                    f"Write plain {what}, list the value in `null_values` if it means missing, or name the "
+                    "column in `categorical` or `exclude`."
                 )
 
     def _cells(self, cells: CellCounts, kinds: Collection[Kind]) -> str:

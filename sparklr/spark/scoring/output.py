@@ -56,7 +56,7 @@ def _check_shared(spark: SparkSession, folder: str) -> None:
     if not all(everywhere(spark, Limits.of(spark).cores, lambda: os.path.isdir(folder))):
         raise InputError(
             "The output is on the driver's own disk, which the executors cannot see. "
-            "Give --output a path on shared storage, such as hdfs://... or s3a://..."
+            "Give `output` a path on shared storage, such as hdfs://... or s3a://..."
         )
 
 

@@ -86,6 +86,6 @@ class ScoringPlan:
         if stray is not None:
             raise InputError(
                 f"The output is the partition {name}={value}, but the data has rows where {name!r} is "
-                f"{'null' if stray[0] is None else repr(stray[0])}. Choose the partition's rows with --where, "
+                f"{'null' if stray[0] is None else repr(stray[0])}. Choose the partition's rows with `where`, "
                 "or give its folder another name than that column's."
             )

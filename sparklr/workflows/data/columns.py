@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 
 from sparklr.data.inputs import EntriesColumn, HashedColumns, HashedEntries, LevelColumn, NumberColumn, VectorColumn
 from sparklr.data.kinds import ENTRY_KINDS, LEVEL_KINDS
-from sparklr.errors import InputError, listing
+from sparklr.errors import InputError, keyword, listing
 from sparklr.formula import MAX_TERMS, parse
 from sparklr.settings.training import FitSettings
 from sparklr.tables.base import CATEGORICAL, ROW_LABELS, Kind, Table, words_in
@@ -20,7 +20,7 @@ from sparklr.terms.interaction import Interaction
 from sparklr.terms.number import Number
 from sparklr.terms.vector import Vector
 from sparklr.workflows.data.formula import formula_terms, mentioned
-from sparklr.workflows.data.guards import flag, is_named_as_id
+from sparklr.workflows.data.guards import is_named_as_id
 
 _SKIPPED = (Kind.TIME, Kind.OTHER, *ENTRY_KINDS)
 # The names that pandas, PyArrow and readr make up for row labels that had none.
@@ -92,7 +92,9 @@ def choose_terms(selection: Table, settings: FitSettings, notes: list[str]) -> t
             raise InputError(f"The label {settings.label!r} cannot also be a feature.")
     numbers = [term.value.name for term in terms if isinstance(term, Number) and isinstance(term.value, NumberColumn)]
     if ids := [name for name in numbers if is_named_as_id(name)]:
-        flags = f"add {flag('categorical', [*settings.categorical, *ids])} or {flag('hash', [*settings.hash, *ids])}"
+        flags = (
+            f"add {keyword('categorical', [*settings.categorical, *ids])} or {keyword('hash', [*settings.hash, *ids])}"
+        )
         fix = flags if settings.formula is None else f"write C({ids[0]}) or random({ids[0]})"
         notes.append(f"Fitted {listing(ids)} as a quantity, with one slope. For an effect of each id, {fix}.")
     return tuple(dict.fromkeys(terms))

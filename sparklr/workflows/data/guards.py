@@ -1,7 +1,6 @@
 """Refusing data that would give a worthless model, before the first step."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,7 +10,7 @@ from sparklr.data.arrays import MISSING
 from sparklr.data.levels import NUMBER, WHOLE_NUMBER
 from sparklr.data.spec import ModelSpec
 from sparklr.data.statistics import MAX_LEVELS, Statistics
-from sparklr.errors import InputError, listing
+from sparklr.errors import InputError, keyword, listing
 from sparklr.settings.training import FitSettings
 from sparklr.tables.base import NAMED_INDEX, Table
 from sparklr.workflows.data.formula import mentioned
@@ -63,9 +62,9 @@ def refuse_ids(selection: Table, settings: FitSettings, spec: ModelSpec, statist
         slope = " In `features` alone, a number gets one slope, which suits only a quantity."
         raise InputError(
             f"{listing(ids, 20)} {'looks like an id' if len(ids) == 1 else 'look like ids'}, which a model would "
-            f"only memorise. Add {flag('exclude', [*settings.exclude, *ids])}. If the same ids recur and each should "
-            f"have its own effect, add {flag('categorical', [*settings.categorical, *ids])} instead, or "
-            f"{flag('hash', [*settings.hash, *ids])} for more than {MAX_LEVELS:,} of them."
+            f"only memorise. Add {keyword('exclude', [*settings.exclude, *ids])}. If the same ids recur and each "
+            f"should have its own effect, add {keyword('categorical', [*settings.categorical, *ids])} instead, or "
+            f"{keyword('hash', [*settings.hash, *ids])} for more than {MAX_LEVELS:,} of them."
             + slope
             * any(number.name in suspects for number in spec.numbers)
         )
@@ -92,7 +91,8 @@ def _refuse_decimals_as_text(levels: Mapping[str, pa.Array], settings: FitSettin
         if all(map(NUMBER.fullmatch, texts)) and not all(map(WHOLE_NUMBER.fullmatch, texts)):
             raise InputError(
                 f"Column {name!r} holds numbers as text, such as {texts[0]!r}. Cast it to a number, or in JSON "
-                f"write it without quotes. If they are codes, add {flag('categorical', [*settings.categorical, name])}."
+                f"write it without quotes. If they are codes, "
+                f"add {keyword('categorical', [*settings.categorical, name])}."
             )
 
 
@@ -100,12 +100,6 @@ def too_many_levels(columns: Sequence[str], settings: FitSettings) -> InputError
     if settings.formula is not None:
         return InputError(f"{listing(columns)} has more than {MAX_LEVELS:,} levels. Put it in random() or hash().")
     return InputError(
-        f"{listing(columns)} has more than {MAX_LEVELS:,} levels. Add {flag('hash', [*settings.hash, *columns])} "
-        f"to hash it, or {flag('exclude', [*settings.exclude, *columns])} if it is an id."
+        f"{listing(columns)} has more than {MAX_LEVELS:,} levels. Add {keyword('hash', [*settings.hash, *columns])} "
+        f"to hash it, or {keyword('exclude', [*settings.exclude, *columns])} if it is an id."
     )
-
-
-def flag(name: str, columns: list[str]) -> str:
-    """Return the flag that lists these columns, ready to paste into a shell."""
-    items = ['"' + column.replace('"', '""') + '"' if "," in column or '"' in column else column for column in columns]
-    return f"--{name} {shlex.quote(','.join(items))}"
