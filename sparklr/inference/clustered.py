@@ -152,7 +152,7 @@ class Scores:
             joined = sparse.hstack([sparse.csr_array(sums) for _, sums in pieces], format="csr")
             places = np.concatenate([columns for columns, _ in pieces]).astype(np.int32)[joined.indices]
             return ClusterSums((keys, sparse.csr_array((joined.data, places, joined.indptr), (len(keys), size))))
-        total = np.zeros((len(keys), size), self._dtype)
+        total: np.ndarray = np.zeros((len(keys), size), self._dtype)
         for columns, sums in pieces:
             where = slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns
             total[:, where] = sums.toarray() if sparse.issparse(sums) else sums
