@@ -4,12 +4,12 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from sparklr.data.aggregator import Aggregator, InMemory, InThreads, MappedKernel, Sums
+from sparklr.data.aggregator import Aggregator, InMemory, InThreads, Mapped, MappedKernel, Sums
 from sparklr.data.rows import Rows
 from sparklr.families.base import base_loss
 from sparklr.glm.dataset import Dataset
@@ -22,11 +22,12 @@ from sparklr.linalg.scales import RobustScales, robust_scales
 from sparklr.model.result import Progress
 from sparklr.objective.function import evaluate_all
 from sparklr.objective.kernel import Derivatives, loss_gradient_hessian
-from sparklr.solvers.coarse import CoarseSpace, Source, coarse_space
+from sparklr.solvers.coarse import CoarseSpace, Source, coarse_space, whole_space
 from sparklr.solvers.lbfgs import lbfgs
 from sparklr.solvers.loop import solve
+from sparklr.solvers.outliers import ordinary_rows, proximal_lbfgs
 from sparklr.solvers.pilot import PER_COLUMN, Sampling, fit_pilot, sample_of
-from sparklr.solvers.run import Controls, SolverRun
+from sparklr.solvers.run import Controls, Solver, SolverRun
 from sparklr.solvers.sgd import local_epochs
 from sparklr.terms.ops import Indicators, IsMissing, Value
 
@@ -44,8 +45,10 @@ class Counted:
         self.data, self.passes = data, 0
 
     def aggregate(self, kernel: Callable[..., Sums], *args: Any, nbytes: int = 0) -> Sums:
-        if (kernel.kernel if isinstance(kernel, MappedKernel) else kernel) in (loss_gradient_hessian, local_epochs):
-            self.passes += 1
+        inner = kernel
+        while isinstance(inner, MappedKernel):
+            inner = inner.kernel
+        self.passes += inner in (loss_gradient_hessian, local_epochs)
         return self.data.aggregate(kernel, *args, nbytes=nbytes)
 
 
@@ -133,8 +136,7 @@ class Engine:
     def solve(
         self, stage: str, formulation: Formulation, start: np.ndarray | None, max_iter: int | None = None
     ) -> list[SolverRun]:
-        controls = self.plan.controls
-        runs = formulation.runs(controls if max_iter is None else replace(controls, max_iter=max_iter), start)
+        runs = formulation.runs(self._controls(max_iter), start)
         resumed = self.restore(stage, runs)
         if formulation.robust_stats is not None:
             self._measure_curvature(runs)
@@ -142,6 +144,9 @@ class Engine:
         self.history = []
         self.run(stage, runs, robust=formulation.robust_stats is not None)
         return runs
+
+    def _controls(self, max_iter: int | None) -> Controls:
+        return self.plan.controls if max_iter is None else replace(self.plan.controls, max_iter=max_iter)
 
     def _measure_curvature(self, runs: Sequence[SolverRun]) -> None:
         """A heavy-tailed column's curvature depends on which of its outliers are still in play."""
@@ -183,13 +188,28 @@ class Engine:
         coarse = self._coarse_space(runs, robust) if self.plan.preconditioned else None
         for run in runs:
             run.coarse = coarse
+        self._drive(stage, runs, self.data, self.plan.solver)
 
+    def solve_beside(
+        self, extreme: Rows, stage: str, formulation: Formulation, start: np.ndarray | None, max_iter: int | None
+    ) -> list[SolverRun]:
+        """Solve with the ``extreme`` rows on the driver, and only the others in the passes."""
+        runs, coordinates = formulation.runs(self._controls(max_iter), start), formulation.coordinates
+        ordinary, self.history = Mapped(self.data, partial(ordinary_rows, self.scales())), []
+        self.restore(stage, runs)
+        coarse = whole_space(ordinary, coordinates, len(runs) * len(coordinates.free)) or self._coarse_space(runs, True)
+        for run in runs:
+            run.coarse = coarse
+        self._drive(stage, runs, ordinary, partial(proximal_lbfgs, extreme=extreme))
+        return runs
+
+    def _drive(self, stage: str, runs: Sequence[SolverRun], data: Aggregator, solver: Solver) -> None:
         def after_pass() -> None:
             if self.checkpoints is not None:
                 self.checkpoints.save(stage, runs, force=all(run.stop for run in runs))
             self._report(stage, runs)
 
-        solve(self.data, self.plan.solver, runs, after_pass)
+        solve(data, solver, runs, after_pass)
 
     def find_optima(
         self, formulation: Formulation, starts: Sequence[Solution], data: Aggregator, columns: np.ndarray | None = None

@@ -2,8 +2,10 @@
 
 Outliers and nearly dependent columns can make a solver with no Hessian stop early. Both are found among a few
 numeric columns, so those are solved for exactly with the rest held fixed, and the solver goes on from there.
+Where a few rows are extreme in many columns, the driver handles those rows exactly instead.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -19,9 +21,11 @@ from sparklr.glm.plan import NARROW, SolverOptions, plan_solver
 from sparklr.inference.one_sided import find_one_sided
 from sparklr.inference.separation import count_effects
 from sparklr.linalg.column_blocks import Dense
+from sparklr.linalg.design import Design
 from sparklr.objective.limit import Limit
 from sparklr.objective.quadratic import cholesky_damped, inverse_factor
-from sparklr.solvers.run import Stop
+from sparklr.solvers.outliers import extreme_rows, ordinary_rows
+from sparklr.solvers.run import SolverRun, Stop
 from sparklr.terms.ops import Indicators
 
 _ROUNDS = 12
@@ -29,6 +33,8 @@ _ROUNDS = 12
 _MOST_SOLVED = 4
 # Outliers make a pass cost classes · coefficients² for each row, which this limits for one group.
 _GROUP_COST = 5e6
+# The driver handles extreme rows exactly while they have at most this many margins, one for each class.
+_EXTREME_MARGINS = 400
 # Solving for the numeric columns should gain no more than this share of the objective.
 _NEGLIGIBLE_GAIN = 1e-9
 # A ridge this strong, per unit of a column's variance, keeps the column well conditioned.
@@ -110,16 +116,21 @@ def fit_wide(
     engine: Engine, formulation: Formulation, start: np.ndarray | None, stage: str = "fit", max_iter: int | None = None
 ) -> Estimate:
     columns, by_epochs = _ill_conditioned_columns(engine, formulation), engine.plan.stochastic
+    solve: Callable[..., list[SolverRun]] = engine.solve
     if (
         columns is not None
         and engine.scales().heavy_tailed[columns].any()
         and not (by_epochs or formulation.plan.controls.textbook)
     ):
         formulation = replace(formulation, robust_stats=engine.scales().tamed(formulation.stats))
-        first = formulation.coef(formulation.runs(engine.exact_controls, start))
-        solved = _solved_for(engine, formulation, first, columns)
-        start = start if solved.separated.any() else solved.coef
-    runs = engine.solve(stage, formulation, start, max_iter)
+        if (extreme := _few_extreme_rows(engine, formulation, columns)) is not None:
+            solve = partial(engine.solve_beside, extreme)
+            columns = _ill_conditioned_columns(engine, formulation, outliers_apart=True)
+        else:
+            first = formulation.coef(formulation.runs(engine.exact_controls, start))
+            solved = _solved_for(engine, formulation, first, columns)
+            start = start if solved.separated.any() else solved.coef
+    runs = solve(stage, formulation, start, max_iter)
     estimate = Estimate.of(formulation, runs)
     if estimate.stop is Stop.EPOCHS:
         _judge_epochs(engine, estimate, columns, sum(run.base_value for run in runs))
@@ -135,7 +146,7 @@ def fit_wide(
             estimate.stop_with(worst_stop([estimate.stop, solved.stop]))
             break
         so_far = estimate.iterations
-        estimate = Estimate.of(formulation, engine.solve(f"{stage}{round_ + 1}", formulation, solved.coef, max_iter))
+        estimate = Estimate.of(formulation, solve(f"{stage}{round_ + 1}", formulation, solved.coef, max_iter))
         estimate.iterations += so_far
     else:
         estimate.stop_with(Stop.STALLED)
@@ -143,22 +154,40 @@ def fit_wide(
     return estimate
 
 
-def _ill_conditioned_columns(engine: Engine, formulation: Formulation) -> np.ndarray | None:
+def _few_extreme_rows(engine: Engine, formulation: Formulation, columns: np.ndarray) -> Rows | None:
+    """Return the extreme rows, if they are few, and make too many ``columns`` heavy-tailed for one group."""
+    outputs, scales = len(formulation.losses[0].classes), engine.scales()
+    one_group = scales.heavy_tailed[columns].sum() * outputs <= np.sqrt(_GROUP_COST / outputs)
+    smooth = formulation.runs(engine.exact_controls)[0].objective.penalty.smooth
+    if one_group or not (smooth and engine.plan.preconditioned):
+        return None
+    most = _EXTREME_MARGINS // outputs
+    gathered = engine.dataset.rows.aggregate(extreme_rows, scales, most)
+    return Rows.concatenate(gathered) if 0 < sum(rows.design.n_rows for rows in gathered) <= most else None
+
+
+def _ill_conditioned_columns(
+    engine: Engine, formulation: Formulation, outliers_apart: bool = False
+) -> np.ndarray | None:
     """Return the intercept and the numeric columns that no ridge holds; or, of very many, the doubtful ones."""
     stats, most = engine.dataset.stats, NARROW // len(formulation.losses[0].classes)
     loose = ~formulation.pinned & ~formulation.in_blocks & ~stats.indicator
     loose &= formulation.l2 < _FIRM_RIDGE * stats.deviation**2
     if not loose.any():
         return None
-    heavy, dense = loose & engine.scales().heavy_tailed, loose & (stats.share >= 0.5)
+    heavy, dense = loose & engine.scales().heavy_tailed & (not outliers_apart), loose & (stats.share >= 0.5)
     heavy[1:] |= heavy[:-1] & engine.outlier_flags()[1:] & ~formulation.pinned[1:]
-    chosen = heavy | dense if (heavy | dense).sum() <= most else heavy | (dense & _nearly_dependent(engine))
+    chosen = heavy | dense
+    if chosen.sum() > most:
+        sample = Rows(engine.small_sample, np.zeros(engine.small_sample.n_rows, int))
+        sample = ordinary_rows(engine.scales(), sample) if outliers_apart else sample
+        chosen = heavy | (dense & _nearly_dependent(sample.design, len(dense)))
     return np.r_[0, np.flatnonzero(chosen)[: _MOST_SOLVED * most]] if chosen.any() else None
 
 
-def _nearly_dependent(engine: Engine) -> np.ndarray:
-    flags = np.zeros(engine.dataset.encoder.width, bool)
-    for part in engine.small_sample.parts:
+def _nearly_dependent(sample: Design, width: int) -> np.ndarray:
+    flags = np.zeros(width, bool)
+    for part in sample.parts:
         if isinstance(part, Dense) and 1 < len(part.columns) <= min(COLLINEARITY_CHECKED, len(part.matrix) / 2):
             centred = part.matrix - part.matrix.mean(axis=0)
             varied = centred.any(axis=0)

@@ -61,8 +61,8 @@ def coarse_space(source: Source, coordinates: Coordinates, excluded: np.ndarray,
     share, largest = stats.share * coordinates.free.any(axis=0) * ~excluded, int(np.sqrt(_MAX_ENTRIES / n_outputs))
     per_row, n_dense = max(float(share.sum()), 1), int(np.sum(share > 0.5))
     costly = n_dense > per_row / 2 and _ROWS_PER_COLUMN * n_dense**3 > 40 * n_rows * per_row
-    if costly and width <= largest and not excluded.any():
-        return _whole_space(source.data, coordinates)
+    if costly and not excluded.any() and (whole := whole_space(source.data, coordinates, n_outputs)):
+        return whole
     # Dense products set the lower limit, sparse ones the figure itself, and the factorisation the upper limit.
     size = np.clip(n_rows / (15 * per_row), np.cbrt(10 * n_rows * per_row), np.cbrt(100 * n_rows * per_row))
     size = int(min(size, _MAX_COLUMNS, largest, max_sample / _ROWS_PER_COLUMN))
@@ -106,11 +106,14 @@ def _sampled_space(
     return CoarseSpace(group, weight, n_common, complete, hessians, adapts=True)
 
 
-def _whole_space(data: Aggregator, coordinates: Coordinates) -> CoarseSpace:
+def whole_space(data: Aggregator, coordinates: Coordinates, n_outputs: int) -> CoarseSpace | None:
     """Return the space of all the columns, with Hessians that give every row the same curvature. Takes a pass.
 
     This is for many classes on hundreds of dense columns, where a Hessian for each class would cost too much.
+    Returns None if there are too many columns.
     """
+    if n_outputs * len(coordinates.scale) ** 2 > _MAX_ENTRIES:
+        return None
     gram = gram_matrix(data, replace(coordinates, free=np.ones_like(coordinates.free[:1])))
 
     def hessians(objective: Objective, point: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ def lbfgs(run: SolverRun) -> Steps:
         current = run.current
         steepest = current.gradient if smooth else penalty.steepest(current.point, current.gradient)
         face = None if smooth else penalty.face(current.point, steepest)
-        step = -_inverse_hessian_times(steepest, history, precondition, face)
+        step = -inverse_hessian_times(steepest, history, precondition, face)
         decrement = -float(steepest @ step)
         # The decrement is only an estimate here, so it has to stay small.
         n_small_steps = n_small_steps + 1 if run.close_enough(decrement) else 0
@@ -95,7 +95,7 @@ def _path(origin: np.ndarray, step: np.ndarray, face: _Pair | None) -> Callable[
     return lambda length: np.clip(origin + length * step, *face)
 
 
-def _inverse_hessian_times(
+def inverse_hessian_times(
     vector: np.ndarray, history: deque[_Pair], precondition: Preconditioner, face: _Pair | None
 ) -> np.ndarray:
     """Multiply by the estimated inverse Hessian of the coordinates that are free to move."""

@@ -10,9 +10,10 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
+from sparklr.glm import plan, wide
 from sparklr.linalg.column_blocks import Codes, Dense, Sparse
 from sparklr.linalg.design import Design
-from tests.local import by_term, column, fit, simulate, sparse_vectors
+from tests.local import by_term, column, columns_of, fit, simulate, sparse_vectors
 
 N_ROWS, REG = 30_000, 1e-4
 
@@ -113,3 +114,29 @@ def test_stacked_designs_keep_their_margins_whatever_blocks_each_has():
     coef = rng.normal(size=(2, 9))
     assert Design.concatenate(designs).margin(coef) == approx(np.hstack([each.margin(coef) for each in designs]))
     assert designs[1].with_indicators_joined().margin(coef) == approx(designs[1].margin(coef))
+
+
+@pytest.mark.parametrize("sentinels", [[999999999], [-9999], [1e8, 1e8, -1e6]])
+@pytest.mark.parametrize("settings", [{}, {"reg": 1e-3, "standardize": False}, {"multiclass": "ovr"}])
+def test_rows_of_sentinels_in_a_wide_model_give_the_narrow_fit(sentinels, settings, monkeypatch):
+    matrix, label = simulate(0, 2000, 30, 6)
+    matrix[: len(sentinels)], label[:3] = np.array(sentinels)[:, None], [2, 2, 4]
+    data = columns_of(matrix) | {"label": label}
+    exact = fit(data, **settings)
+    for module in (plan, wide):
+        monkeypatch.setattr(module, "NARROW", 20)
+    monkeypatch.setattr(wide, "_GROUP_COST", 400)
+    model = fit(data, 2, **settings)
+    assert model.result.solver == "lbfgs" and model.result.converged and model.result.passes < 60
+    assert model.result.objective == approx(exact.result.objective, rel=1e-8)
+    assert column(model) == approx(column(exact), abs=2e-3)
+
+
+def test_a_row_of_sentinels_costs_a_softmax_of_2200_coefficients_few_passes():
+    matrix, label = simulate(0, 3000, 55, 40)
+    clean = fit(columns_of(matrix[1:]) | {"label": label[1:]}).result
+    matrix[0] = 999999999
+    result = fit(columns_of(matrix) | {"label": label}).result
+    assert result.converged and result.passes < 2 * clean.passes + 10
+    # That row only constrains the sums of the classes' coefficients.
+    assert 1 < result.objective * 3000 / (clean.objective * 2999) < 1.01
