@@ -36,6 +36,7 @@ def _newton(run: SolverRun, each_pass: Derivatives, on_refresh: Derivatives) -> 
     hessian = run.hessian if run.current.hessian is None else run.current.hessian
     assert hessian is not None
     bfgs, recent = BfgsHessian(hessian, run.objective.penalty), [np.inf, np.inf]
+    n_short_steps = 0
     while True:
         current = run.current
         target, decrement = bfgs.target(current)
@@ -56,6 +57,10 @@ def _newton(run: SolverRun, each_pass: Derivatives, on_refresh: Derivatives) -> 
             return Stop.STALLED
         if trial is not None:
             run.accept(trial)
+        # Steps that stay this short have met an outlier, which the safeguarded method gets past in far fewer passes.
+        n_short_steps = n_short_steps + 1 if length < 0.01 else 0
+        if n_short_steps == 4:
+            return Stop.STALLED
         if trial is None or (length < 1 and run.current.hessian is None):
             run.latest = yield Request(run.point, Derivatives.HESSIAN if trial is None else on_refresh)
         if run.current.hessian is None:

@@ -140,3 +140,14 @@ def test_a_row_of_sentinels_costs_a_softmax_of_2200_coefficients_few_passes():
     assert result.converged and result.passes < 2 * clean.passes + 10
     # That row only constrains the sums of the classes' coefficients.
     assert 1 < result.objective * 3000 / (clean.objective * 2999) < 1.01
+
+
+def test_newton_hands_over_early_when_a_row_of_sentinels_blocks_its_steps(monkeypatch):
+    matrix, label = simulate(0, 6000, 40, 20)
+    matrix[5] = 99999999
+    data = columns_of(matrix) | {"label": label}
+    result = fit(data).result
+    assert result.converged and result.passes < 150
+    for module in (plan, wide):
+        monkeypatch.setattr(module, "NARROW", 700)
+    assert result.objective == approx(fit(data).result.objective, rel=1e-9)
