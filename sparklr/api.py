@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from datetime import datetime
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from sparklr.data.classes import Label
 from sparklr.errors import InputError, type_name
 from sparklr.model.fitted import FittedModel
 from sparklr.model.local import model_columns, predict_proba
+from sparklr.model.outlining import outlined
 from sparklr.model.result import FitResult
 from sparklr.settings.applying import EvaluateSettings, ExportSettings
 from sparklr.settings.reading import ModelChoice
@@ -22,6 +24,7 @@ from sparklr.storage.location import locate
 from sparklr.workflows.models import open_model, save_model
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from pyspark.sql import DataFrame
 
     from sparklr.inference.wald import ChiSquaredTest
@@ -131,11 +134,33 @@ class Model:
 
         return Explainer.of(self.fitted).table(model_columns(self.fitted, rows).to_batches())
 
-    def summary(self, most: int | None = 40) -> str:
-        """What ``sparklr show`` prints, with up to ``most`` coefficients."""
+    def summary(self, most: int | None = 20) -> str:
+        """What ``sparklr show`` prints: every feature, with its importance, its test and its odds ratios.
+
+        ``most`` limits the coefficients under each feature to its largest. None lists them all.
+
+            print(model.summary(most=5))
+        """
         from sparklr.report.text import summary
 
-        return summary(self.result, self.coefficients, most)
+        return summary(outlined(self.fitted), _row_limit(most))
+
+    def plot(self, feature: str, most: int | None = 30) -> "Figure":
+        """Draw a feature's effect on the odds, with 95% intervals if the fit has errors, as a matplotlib figure.
+
+        ``feature`` is a name from the summary, or the column that the feature is made of. A number gets a curve,
+        against the average training row. A category gets an odds ratio for each of its ``most`` strongest levels.
+
+            model.plot("hour").savefig("hour.png")
+        """
+        from sparklr.report.plot import plot
+
+        return plot(self.fitted, feature, _row_limit(most))
+
+    def _repr_html_(self) -> str:
+        from sparklr.report.page import render_fragment
+
+        return render_fragment(outlined(self.fitted))
 
     def predict_proba(self, rows: Any) -> np.ndarray:
         """An (n, K) array for a pyarrow Table or a pandas DataFrame, in the order of ``classes``."""
@@ -167,6 +192,12 @@ class Model:
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write ``coefficients.parquet`` and ``report.html`` in the folder ``path``."""
         save_model(self.fitted, locate(path), overwrite)
+
+
+def _row_limit(most: int | None) -> int | None:
+    if most is not None and not (isinstance(most, Integral) and most >= 0):
+        raise InputError(f"`most` should be a number of rows, or None for all, not {most!r}.")
+    return int(most) if most else None
 
 
 @takes(TrainSettings)

@@ -1,11 +1,14 @@
 """The commands that fit a model: train and retrain."""
 
+import shlex
+
 from sparklr.cli.flags import with_flags
 from sparklr.cli.options import Reply, command_for
 from sparklr.cli.store import service_text
-from sparklr.report.text import sections_text, summary
+from sparklr.report.text import brief, sections_text
 from sparklr.settings.retraining import RetrainSettings
 from sparklr.settings.training import TrainSettings
+from sparklr.storage.location import redact
 
 NOT_CONVERGED, REJECTED = 3, 4  # exit codes
 
@@ -16,13 +19,15 @@ def train_command(settings: TrainSettings) -> Reply:
 
     Flags override the job file. After a kill, the same command resumes from its last checkpoint.
     """
+    from sparklr.model.outlining import outlined
     from sparklr.workflows.train import train
 
     fitted = train(settings.data, settings)
     result = fitted.result
-    return Reply(
-        summary(result, fitted.coefficients, wording=with_flags), vars(result), 0 if result.converged else NOT_CONVERGED
-    )
+    folder = shlex.quote(redact(settings.model or ""))
+    more = f"For the coefficients and metrics, see the model's report.html, or run: sparklr show {folder}"
+    text = brief(outlined(fitted), more, with_flags)
+    return Reply(text, vars(result), 0 if result.converged else NOT_CONVERGED)
 
 
 @command_for("retrain", RetrainSettings, spark=True, job=True, needed=("data",))

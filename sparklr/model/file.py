@@ -25,6 +25,8 @@ from sparklr.families.registry import FAMILIES
 from sparklr.model import format_1
 from sparklr.model.fitted import FittedModel, ReadSpec, References
 from sparklr.model.io import Contents, opened, to_bytes
+from sparklr.model.outline import Outline
+from sparklr.model.outlining import outlined
 from sparklr.model.result import FitResult
 from sparklr.model.scorer import Scorer
 from sparklr.model.table import listed_terms
@@ -75,6 +77,7 @@ _KINDS: dict[str, str] = {
 def encode(model: FittedModel) -> bytes:
     scorer, read_spec, references, writer = model.scorer, model.read_spec, model.references, _Writer()
     kind_tags = {kind: tag for tag, kind in _KINDS.items()}
+    shown = outlined(model)
     footer = {
         "family": scorer.family.name,
         "classes": {"values": scorer.classes.values, "sql_type": scorer.classes.sql_type},
@@ -97,6 +100,10 @@ def encode(model: FittedModel) -> bytes:
         "types": read_spec.types,
         "fields": read_spec.fields,
         "reading": read_spec.reading,
+        "source": read_spec.source,
+        "where": read_spec.where,
+        "outline": json.loads(TypeAdapter(Outline).dump_json(shown.outline, exclude_defaults=True)),
+        "row_shares": writer.stored(shown.shares),
         "result": json.loads(TypeAdapter(FitResult).dump_json(model.result)),  # as `--json` documents it
     }
     return to_bytes(Contents(model.coefficients, footer | {"nodes": writer.nodes}, writer.arrays))
@@ -113,22 +120,8 @@ def decode(content: bytes, name: object) -> FittedModel:
         )
         coef = _coef(contents.table, encoder, references, family.n_outputs(len(classes)))
         scorer = Scorer(encoder, classes, family, coef, saved["threshold"], saved["offset"], saved["imputes"])
-        read_spec = ReadSpec(
-            *(
-                saved[key]
-                for key in (
-                    "label",
-                    "weight",
-                    "split",
-                    "negative_rate",
-                    "kinds",
-                    "reading",
-                    "types",
-                    "trials",
-                    "fields",
-                )
-            )
-        )
+        keys = ("label", "weight", "split", "negative_rate", "kinds", "reading", "types", "trials", "fields")
+        read_spec = ReadSpec(**{key: saved[key] for key in keys}, source=saved.get("source"), where=saved.get("where"))
         inference = saved["covariance"], saved.get("means"), saved.get("mean_offset", 0.0)
         return FittedModel(scorer, read_spec, contents.result(), references, contents.table, *inference)
 

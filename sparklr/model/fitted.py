@@ -27,6 +27,9 @@ class ReadSpec:
     types: dict[str, str] = field(default_factory=dict)  # each feature column's SQL type in training
     trials: Trials | None = None
     fields: dict[str, list[str]] = field(default_factory=dict)  # for each column that is a struct's field, its path
+    # Which rows these were, for a reader. Neither is used again.
+    source: str | None = field(default=None, compare=False)
+    where: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

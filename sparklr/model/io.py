@@ -17,6 +17,7 @@ from pydantic import TypeAdapter
 
 from sparklr.backports import PAGE_CHECKS, PAGE_CHECKSUMS, parquet_writer
 from sparklr.errors import InputError
+from sparklr.model.outline import Outline, Outlined
 from sparklr.model.result import FitResult
 
 MODEL_FILE = "coefficients.parquet"
@@ -73,9 +74,13 @@ def opened(content: bytes, name: object) -> Iterator[Contents]:
         raise InputError(f"{name} is not a sparklr model, or is damaged.") from None
 
 
-def results(content: bytes, name: object) -> tuple[FitResult, pa.Table]:
+def read_outlined(content: bytes, name: object) -> Outlined | None:
+    """Read what is shown of a model, unless its file is too old to have an outline."""
     with opened(content, name) as contents:
-        return contents.result(), contents.table
+        if "outline" not in (footer := contents.footer):
+            return None
+        outline = TypeAdapter(Outline).validate_python(footer["outline"])
+        return Outlined(contents.result(), contents.table, outline, contents.arrays[footer["row_shares"]["array"]])
 
 
 def is_model(content: bytes) -> bool:

@@ -25,7 +25,7 @@ from sparklr.report.cells import decimal
 
 PredictPlane = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_BLUE, _ORANGE, _GREY = "#2563b0", "#d9730d", "#98a2b0"
+_BLUE, _ORANGE, GREY = "#2563b0", "#d9730d", "#98a2b0"
 _SET_COLOURS = {"Training": _BLUE, "Holdout": _ORANGE}
 _GRID_POINTS = 120
 _MOST_MARKERS = 3000
@@ -66,12 +66,12 @@ def quality(sets: Mapping[str, Metrics]) -> list[Chart]:
     if rocs := {name: one.roc for name, one in sets.items() if one.roc}:
         lines = {name: (roc.false_positive_rate, roc.true_positive_rate) for name, roc in rocs.items()}
         legend = [(f"{name}, AUC {decimal(sets[name].auc)}", _SET_COLOURS[name]) for name in lines]
-        svg = _svg(partial(_draw_rates, lines=lines, diagonal=True))
+        svg = to_svg(partial(_draw_rates, lines=lines, diagonal=True))
         charts.append(Chart("ROC", "False positive rate", "True positive rate", svg, legend))
     if curves := {name: one.precision_recall for name, one in sets.items() if one.precision_recall}:
         lines = {name: ([0.0, *one.recall], [one.precision[0], *one.precision]) for name, one in curves.items()}
         legend = [(f"{name}, AP {decimal(sets[name].average_precision)}", _SET_COLOURS[name]) for name in lines]
-        svg = _svg(partial(_draw_rates, lines=lines, drawstyle="steps-pre"))
+        svg = to_svg(partial(_draw_rates, lines=lines, drawstyle="steps-pre"))
         charts.append(Chart("Precision and recall", "Recall", "Precision", svg, legend))
     if binned := {name: one for name, one in sets.items() if one.calibration}:
         charts.append(_calibration(binned))
@@ -85,7 +85,7 @@ def _calibration(sets: Mapping[str, Metrics]) -> Chart:
     }
     # Rare events would otherwise huddle in one corner.
     top = min(1.0, 1.1 * max(max(*x, *y) for x, y in lines.values())) or 1.0
-    svg = _svg(partial(_draw_rates, lines=lines, diagonal=True, top=top, marker="o"))
+    svg = to_svg(partial(_draw_rates, lines=lines, diagonal=True, top=top, marker="o"))
     legend = [(f"{name}, error {decimal(one.calibration_error)}", _SET_COLOURS[name]) for name, one in sets.items()]
     if any(len(one.per_class) > 2 for one in sets.values()):
         return Chart("Calibration", "Probability of the likeliest class", "Share right", svg, legend)
@@ -101,7 +101,7 @@ def _draw_rates(
     drawstyle: str = "default",
 ) -> None:
     if diagonal:
-        axes.plot([0, top], [0, top], color=_GREY, linewidth=1, linestyle="--")
+        axes.plot([0, top], [0, top], color=GREY, linewidth=1, linestyle="--")
     for name, (x, y) in lines.items():
         axes.plot(x, y, color=_SET_COLOURS[name], marker=marker, drawstyle=drawstyle)
     axes.set(xlim=(-0.01 * top, 1.02 * top), ylim=(-0.01 * top, 1.02 * top))
@@ -116,13 +116,13 @@ def fitting(result: FitResult) -> list[Chart]:
         axes.plot(iterations, objective, color=_BLUE, marker="o" if len(iterations) <= 50 else "")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
 
-    charts = [Chart("Convergence", "Iteration", "Objective", _svg(draw_history))] if result.history else []
+    charts = [Chart("Convergence", "Iteration", "Objective", to_svg(draw_history))] if result.history else []
     if tuning := result.tuning:
         legend = [
             (f"Mean of {tuning.folds} folds ± standard error", _BLUE),
             (f"Chosen: {tuning.chosen:.3g}", _ORANGE),
         ]
-        svg = _svg(partial(_draw_tuning, tuning=tuning))
+        svg = to_svg(partial(_draw_tuning, tuning=tuning))
         charts.append(Chart("Tuning", "reg", "Cross-validated log-loss", svg, legend))
     return charts
 
@@ -139,7 +139,7 @@ def _draw_tuning(axes: Axes, tuning: Tuning) -> None:
 
 def boundary(plane: Plane, classes: Sequence[object], predict: PredictPlane) -> Chart:
     """Draw the training points, over the regions where each class is the likeliest."""
-    colours = _class_colours(len(classes))
+    colours = class_colours(len(classes))
     x, y = np.meshgrid(_span(plane.x), _span(plane.y))
     proba = predict(x.ravel(), y.ravel()).T.reshape(len(classes), *x.shape)
     step = -(-len(plane.x) // _MOST_MARKERS)
@@ -155,7 +155,7 @@ def boundary(plane: Plane, classes: Sequence[object], predict: PredictPlane) -> 
             axes.plot(*points[:, class_index == index], "o", color=colours[index], alpha=0.75, markeredgewidth=0)
 
     legend = [(str(label), colour) for label, colour in zip(classes, colours, strict=True)]
-    return Chart("Decision boundary", *plane.columns, _svg(draw, size=(7.5, 4.6)), legend)
+    return Chart("Decision boundary", *plane.columns, to_svg(draw, size=(7.5, 4.6)), legend)
 
 
 def _span(values: Sequence[float]) -> np.ndarray:
@@ -164,7 +164,7 @@ def _span(values: Sequence[float]) -> np.ndarray:
     return np.linspace(low - border, high + border, _GRID_POINTS)
 
 
-def _class_colours(n_classes: int) -> list[str]:
+def class_colours(n_classes: int) -> list[str]:
     if n_classes == 2:
         return [_BLUE, _ORANGE]
     if n_classes <= 10:
@@ -172,7 +172,7 @@ def _class_colours(n_classes: int) -> list[str]:
     return [to_hex(colour) for colour in matplotlib.colormaps["turbo"](np.linspace(0, 1, n_classes))]
 
 
-def _svg(draw: Callable[[Axes], None], size: tuple[float, float] = (3.6, 3.0)) -> Markup:
+def to_svg(draw: Callable[[Axes], None], size: tuple[float, float] = (3.6, 3.0)) -> Markup:
     width, height = size
     buffer = io.StringIO()
     with _SETTINGS_LOCK, matplotlib.rc_context():
@@ -183,3 +183,9 @@ def _svg(draw: Callable[[Axes], None], size: tuple[float, float] = (3.6, 3.0)) -
         figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     document = buffer.getvalue()
     return Markup(document[document.index("<svg") :])
+
+
+def to_png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    return buffer.getvalue()

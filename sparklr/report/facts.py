@@ -8,9 +8,12 @@ import numpy as np
 from sparklr.errors import listing
 from sparklr.metrics.summary import Metrics
 from sparklr.model.result import FitResult
-from sparklr.report.cells import count, decimal
+from sparklr.report.cells import count, decimal, percent
 
 MOST_CLASSES = 30
+# When one class has this share of the rows, accuracy mostly measures that.
+LOPSIDED = 0.85
+IMPORTANCE_NOTE = "Importance is the standard deviation of what a feature adds to the log-odds."
 _LEAK_AUC = 0.99
 WEIGHT_KINDS = {
     "frequency": "Weights are frequency weights: each row counts as that many rows.",
@@ -78,19 +81,22 @@ def cautions(result: FitResult) -> list[str]:
 def errors_note(result: FitResult) -> str | None:
     if result.std_errors_withheld:
         return f"Standard errors withheld: {result.std_errors_withheld.removesuffix('.')}."
+    if result.std_errors == "clustered":
+        return f"Standard errors allow for dependence within {result.clusters:,} clusters of {result.cluster!r}."
     return "Standard errors are robust (sandwich)." if result.std_errors == "robust" else None
 
 
 def baseline_note(result: FitResult, n_modelled: int) -> str | None:
-    """Name the reference class and levels, when ``n_modelled`` classes have coefficients."""
-    notes = []
+    """Name the reference class, when ``n_modelled`` classes have coefficients."""
     if len(result.classes) > 2 and n_modelled < len(result.classes):
-        notes.append(f"Each class is compared with {result.classes[0]!r}.")
-    elif result.reference_class is not None:
-        notes.append(f"Odds ratios compare each class with {result.reference_class!r}.")
-    if levels := [f"{name}={level}" for name, level in result.reference_levels.items()]:
-        notes.append(f"Reference level{'s' * (len(levels) > 1)}: {listing(levels, 40)}.")
-    return " ".join(notes) or None
+        return f"Each class is compared with {result.classes[0]!r}."
+    if result.reference_class is not None:
+        return f"Odds ratios compare each class with {result.reference_class!r}."
+    return "Each class is compared with the rest." if "one-vs-rest" in (result.method or "") else None
+
+
+def commonest_share(metrics: Metrics) -> float:
+    return max(one.weight for one in metrics.per_class) / metrics.weight if metrics.weight else 0.0
 
 
 def likelihood(result: FitResult) -> list[tuple[str, str]]:
@@ -122,8 +128,12 @@ def metrics_table(sets: Mapping[str, Metrics]) -> Section:
     if any(one.withheld for one in every):
         rows.append(["No prediction", *(count(one.withheld) for one in every)])
     rows += [[title, *(decimal(getattr(one, name)) for one in every)] for name, title in _HEADLINE.items()]
+    if any(one.ks is not None for one in every):
+        rows += [[title, *(decimal(getattr(one, title.lower())) for one in every)] for title in ("KS", "Gini")]
     macro = any(len(one.per_class) > 2 for one in every)
     note = ["AUC and average precision are means over classes, each against the rest."] if macro else []
+    if (commonest := commonest_share(every[-1])) >= LOPSIDED:
+        note.append(f"Accuracy says little here: always predicting the commonest class gets {percent(commonest)}.")
     return Section("Metrics", note, ["", *sets], rows)
 
 
@@ -152,6 +162,15 @@ def thresholds(metrics: Metrics) -> Section:
         if len(metrics.per_class) == 2 or row.threshold > 1 / len(metrics.per_class)
     ]
     return Section("Thresholds", note, ["Threshold", *columns.values()], rows)
+
+
+def lift(metrics: Metrics) -> Section:
+    rows = [
+        [one.decile, percent(one.rate), decimal(one.lift, 2), decimal(one.cumulative_lift, 2), percent(one.captured)]
+        for one in metrics.lift
+    ]
+    note = ["Tenths of the rows, from the highest scores down."]
+    return Section("Lift", note, ["Tenth", "Event rate", "Lift", "Cumulative lift", "Events captured"], rows)
 
 
 def top_confusions(metrics: Metrics, most: int = 15) -> Section:

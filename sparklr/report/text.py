@@ -1,39 +1,59 @@
-"""Plain-text summaries for the terminal, laid out after R's ``summary(glm)``."""
+"""Plain-text summaries for the terminal. The coefficients are laid out after R's ``summary(glm)``."""
 
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import islice
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
+from sparklr.errors import listing
 from sparklr.metrics.summary import Metrics
+from sparklr.model.outline import Outlined
 from sparklr.model.result import FitResult
-from sparklr.report import cells, facts, terms
+from sparklr.report import cells, facts, opening
 from sparklr.report.facts import Section
+from sparklr.report.features import Features, FeatureView, Row
 
+Wording = Callable[[str], str]  # restates the settings that a message names
+
+MOST_ROWS = 20
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _STARS_KEY = "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
 # A longer name pushes its own line out, and leaves the rest of the table alone.
 _WIDEST_COLUMN = 60
 _WIDEST_CONFUSION = 12
+_BRIEF_FEATURES, _BRIEF_CAUTIONS = 12, 4
 
 
-def summary(
-    result: FitResult, coefficients: pa.Table, most: int | None = 40, wording: Callable[[str], str] = str
-) -> str:
-    """Describe a fit. With over ``most`` coefficients, only that many of the largest are listed."""
-    withheld = result.std_errors_withheld and wording(result.std_errors_withheld)
-    result = replace(result, notes=list(map(wording, result.notes)), std_errors_withheld=withheld)
-    sets, notes = facts.metric_sets(result), facts.data_notes(result)
+def summary(model: Outlined, most: int | None = MOST_ROWS, wording: Wording = str) -> str:
+    """Describe a fit, with every feature, and under each up to ``most`` of its largest coefficients."""
+    result, features = model.result, Features(model, most)
+    views, sets, notes = list(features), facts.metric_sets(result), facts.data_notes(result)
+    errors_note = facts.errors_note(result)
     return _joined(
-        [f"Logistic regression: {facts.description(result)}", facts.convergence_warning(result)],
-        _coefficient_lines(result, coefficients, most),
-        facts.cautions(result),
+        _opening_lines(model),
+        map(wording, opening.shift_notes(model) + facts.cautions(result)),
+        [*_feature_lines(views, features), facts.IMPORTANCE_NOTE] if views else [],
+        [*_coefficient_lines(views, features, result), errors_note and wording(errors_note)],
         _aligned([[f"{name}:", value] for name, value in facts.likelihood(result)]),
         _section(facts.metrics_table(sets)) if sets else [],
         _section(notes) if notes.rows else [],
         [_tuning(result), facts.solver_note(result), facts.convergence_warning(result)],
+    )
+
+
+def brief(model: Outlined, more: str, wording: Wording = str) -> str:
+    """Describe a fit on one screen. ``more`` says where to find the rest."""
+    result, features = model.result, Features(model, MOST_ROWS)
+    views = list(islice(features, _BRIEF_FEATURES))
+    rest = sorted(model.outline.terms, key=lambda term: -term.importance)[len(views) :]
+    cautions = opening.shift_notes(model) + facts.cautions(result)
+    n_left = len(cautions) - _BRIEF_CAUTIONS
+    others = f"Less important: {listing((term.name for term in rest), 30)}." if rest else ""
+    return _joined(
+        _opening_lines(model),
+        [*map(wording, cautions[:_BRIEF_CAUTIONS]), f"And {n_left:,} more." if n_left > 0 else None],
+        [*_feature_lines(views, features), *textwrap.wrap(others, 110)] if views else [],
+        [_tuning(result), facts.solver_note(result), more, facts.convergence_warning(result)],
     )
 
 
@@ -45,40 +65,87 @@ def metrics_text(metrics: Metrics) -> str:
         facts.per_class(metrics),
         _confusion(metrics) if few else facts.top_confusions(metrics),
         facts.thresholds(metrics),
+        facts.lift(metrics),
     )
     return _joined(*(_section(section) for section in sections if section.rows))
 
 
-def sections_text(sections: Iterable[Section], left: int = 1, wording: Callable[[str], str] = str) -> str:
-    """``wording`` restates the settings that paragraphs name."""
+def sections_text(sections: Iterable[Section], left: int = 1, wording: Wording = str) -> str:
     worded = (replace(section, paragraphs=list(map(wording, section.paragraphs))) for section in sections)
     return _joined(*(_section(section, left) for section in worded))
 
 
-def _coefficient_lines(result: FitResult, coefficients: pa.Table, most: int | None) -> list[str | None]:
-    shown = coefficients if most is None or len(coefficients) <= most else terms.largest(coefficients, most)
-    by_class, errors = len(result.classes) > 2, terms.has_errors(coefficients)
-    names = ["class", "term"] if by_class else ["term"]
-    header = [*[""] * len(names), "Estimate"]
-    header += ["Std. Error", "z value", "Pr(>|z|)", ""] if errors else ["Odds ratio"]
-    rows = [[*(row[name] for name in names), *_statistics(row, errors)] for row in shown.to_pylist()]
+def _opening_lines(model: Outlined) -> list[str | None]:
+    result, lines = model.result, [[f"{name}:", text] for name, text in opening.origin(model).items()]
+    for name, metrics in list(facts.metric_sets(result).items())[-1:]:
+        figures = [
+            f"{one.name}: {one.value} ({one.context})" if one.context else f"{one.name}: {one.value}"
+            for one in opening.headline(metrics)
+        ]
+        lines += [
+            [f"{name}:" * (not start), "   ".join(figures[start : start + 2])] for start in range(0, len(figures), 2)
+        ]
+    return [f"Logistic regression: {facts.description(result)}", facts.convergence_warning(result), *_aligned(lines, 2)]
+
+
+def _feature_lines(views: Sequence[FeatureView], features: Features) -> list[str]:
+    tested = any(view.test for view in views)
+    table = [["Feature", "Importance", *["df", "Chi-squared", "p-value"] * tested]]
+    for view in views:
+        test = view.test
+        cells_of_test = (
+            [cells.df(test.df), cells.decimal(test.statistic, 1), cells.p_value(test.p_value)] if test else [""] * 3
+        )
+        table.append([view.name, cells.decimal(view.term.importance, 3), *cells_of_test * tested])
+    effects = ["Odds ratio (95% interval)" if features.has_errors else "Odds ratio"]
+    effects += [view.effect(features.by_class) for view in views]
+    lines = _aligned(table)
+    return [f"{line.ljust(len(lines[0]))}  {effect}" for line, effect in zip(lines, effects, strict=True)]
+
+
+def _coefficient_lines(views: Sequence[FeatureView], features: Features, result: FitResult) -> list[str | None]:
+    """A feature with several rows has a heading, which is no part of the table's columns."""
+    by_class, errors = features.by_class, features.has_errors
+    shares = any(row.share is not None for view in views for row in view.rows)
+    header = ["", *["Class"] * by_class, *["Share"] * shares, "Estimate"]
+    header += ["Std. Error", "z value", "Pr(>|z|)", "", "Odds ratio", "95% interval"] if errors else ["Odds ratio"]
+
+    def listed(rows: Iterable[Row], indent: str = "") -> list[list[str]]:
+        return [
+            [
+                indent + row.term,
+                *[row.label] * by_class,
+                *[cells.percent(row.share, "")] * shares,
+                *_statistics(row, errors),
+            ]
+            for row in rows
+        ]
+
+    table, headings = [header, *listed(features.intercepts())], dict[int, list[str]]()
+    for view in views:
+        plain = not view.notes and {row.term for row in view.rows} == {view.name}
+        if not plain:
+            headings.setdefault(len(table), []).append(" ".join([f"{view.name}:", *view.notes]))
+        table += listed(view.rows, "" if plain else "  ")
+    lines = [*_aligned(table, left=1 + by_class), ""]
     return [
         "Coefficients:",
-        terms.selection_note(coefficients, len(shown)),
-        facts.baseline_note(result, len(pc.unique(coefficients["class"]))),
-        *_aligned([header, *rows], left=len(names)),
+        facts.baseline_note(result, features.n_classes),
+        *(text for index, line in enumerate(lines) for text in (*headings.get(index, ()), line)),
         *(["---", _STARS_KEY] if errors else []),
-        facts.errors_note(result),
     ]
 
 
-def _statistics(row: dict[str, Any], errors: bool) -> list[str]:
-    estimate, p_value = cells.number(row["estimate"], 5), row["p_value"]
+def _statistics(row: Row, errors: bool) -> list[str]:
+    estimate = "reference" if row.is_reference and row.estimate is None else cells.number(row.estimate, 5)
+    ratio = "1" if row.is_reference else cells.ratio(row.odds_ratio)
     if not errors:
-        return [estimate, cells.number(row["odds_ratio"])]
-    stars = next((mark for level, mark in _STARS if p_value is not None and p_value < level), "")
-    z = cells.UNDEFINED if row["z"] is None else f"{row['z']:.3f}"
-    return [estimate, cells.number(row["std_error"], 5), z, cells.p_value(p_value), stars.ljust(3)]
+        return [estimate, ratio]
+    if row.is_reference:
+        return [estimate, "", "", "", "", ratio, ""]
+    stars = next((mark for level, mark in _STARS if row.p_value is not None and row.p_value < level), "")
+    test = ["", ""] if row.z is None else [f"{row.z:.3f}", cells.p_value(row.p_value)]
+    return [estimate, cells.number(row.std_error, 5), *test, stars.ljust(3), ratio, cells.interval(row.interval)]
 
 
 def _tuning(result: FitResult) -> str | None:

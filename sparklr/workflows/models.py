@@ -16,6 +16,7 @@ from sparklr.model import file
 from sparklr.model.fitted import FittedModel
 from sparklr.model.io import MODEL_FILE, is_model
 from sparklr.model.margins import log_probabilities
+from sparklr.model.outlining import outlined
 from sparklr.storage.location import Location
 from sparklr.workflows.lookup import find_model
 from sparklr.workflows.replacing import check_replaceable, write_together
@@ -64,4 +65,4 @@ def render_report(fitted: FittedModel, sections: Sequence["Section"] = ()) -> by
         batch = pa.RecordBatch.from_pydict(dict(zip(plane.columns, (x, y), strict=True)))
         return np.exp(log_probabilities(scorer, [batch])).T
 
-    return render(fitted.result, fitted.coefficients, None if plane is None else predict_plane, sections).encode()
+    return render(outlined(fitted), None if plane is None else predict_plane, sections).encode()

@@ -3,8 +3,9 @@
 import os
 from typing import Any
 
-from sparklr.errors import InputError
+from sparklr.errors import InputError, type_name
 from sparklr.settings.reading import DataSettings
+from sparklr.storage import uri
 from sparklr.tables.arrow import ArrowTable, is_local
 from sparklr.tables.base import Table
 
@@ -15,6 +16,15 @@ def session_for(data: Any) -> None:
         from sparklr.spark import session
 
         session.session_for(data)
+
+
+def source_name(data: Any) -> str:
+    """Name the data for a model's readers. A URI loses its login and all its options."""
+    if not isinstance(data, str | os.PathLike):
+        return f"a {type_name(data).removeprefix('a ')}"
+    text = os.fsdecode(data)
+    address, path = uri.parse(text)
+    return uri.redact(text if address.implied else f"{address!r}{path}")
 
 
 def open_data(data: Any, settings: DataSettings, **expected: Any) -> Table:

@@ -27,7 +27,7 @@ def ratios(model):
 def test_a_penalised_odds_ratio_is_against_a_named_level():
     model = fit({"c": list("aaaabbbb"), "label": T["label"]}, reg=1e-6)
     assert by_term(model, "odds_ratio") == approx({"(intercept)": 1 / 3, "c=a": 1, "c=b": 9}, rel=1e-3)
-    assert model.result.reference_levels == {"c": "a"} and "Reference level: 'c=a'" in model.summary()
+    assert model.result.reference_levels == {"c": "a"} and "Reference: c=a" in model.summary()
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

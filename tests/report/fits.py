@@ -9,6 +9,7 @@ from scipy.special import log_softmax
 
 from sparklr.metrics.summary import summarise
 from sparklr.metrics.sums import Scored, tally
+from sparklr.model.outline import Outline, Outlined, TermOutline
 from sparklr.model.result import DataNotes, FitResult, Likelihood, Plane, Progress, SingleFeature, Tuning
 
 
@@ -21,8 +22,17 @@ class Fit:
     def predict(self, x, y):
         return self.reference.predict(np.c_[np.ones(len(x)), x, y])
 
-    def changed(self, **changes):
-        return dataclasses.replace(self.result, **changes)
+    def model(self, table=None, **changes):
+        """Each coefficient is a feature, but for those of another ``table``, which are all one."""
+        result, size = dataclasses.replace(self.result, **changes), len(self.reference.params)
+        if table is None:
+            table, rows = self.coefficients, enumerate(self.coefficients.to_pylist()[1:size], 1)
+            terms = [
+                TermOutline(row["term"], "numbers", at, 1, abs(row["estimate"]) * row["scale"]) for at, row in rows
+            ]
+        else:
+            size, terms = len(table), [TermOutline("(hashed)", "positions", 0, len(table), 1.0)]
+        return Outlined(result, table, Outline("outcome", terms, size), pa.nulls(size, pa.float64()))
 
 
 def fit(classes=("no", "yes"), names=("age", "income"), n_rows=600):

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -15,10 +16,10 @@ def fields_after(text, start):
 
 def test_the_summary_shows_what_statsmodels_found():
     made = fit(names=("a", "b", "c", "d", "e"), n_rows=150)
-    text, reference = summary(made.result, made.coefficients), made.reference
+    text, reference = summary(made.model()), made.reference
     assert "Estimate  Std. Error  z value  Pr(>|z|)" in text
     for index, term in enumerate(made.coefficients["term"].to_pylist()):
-        estimate, error, z, p_value, *stars = fields_after(text, f"{term} ")
+        estimate, error, z, p_value, *stars = fields_after(text.partition("Coefficients:")[2], f"{term} ")
         expected = [table[index, 0] for table in (reference.params, reference.bse, reference.pvalues)]
         assert [float(estimate), float(error), float(p_value)] == pytest.approx(expected, rel=5e-3)
         assert float(z) == pytest.approx(reference.tvalues[index, 0], abs=1e-3)
@@ -30,41 +31,36 @@ def test_the_summary_shows_what_statsmodels_found():
 
 def test_trouble_is_named():
     made = fit()
-    result = made.changed(converged=False, stop_reason="max_iter", separated=["NV"], aliased=["copy"])
-    lines = summary(result, made.coefficients).splitlines()
+    model = made.model(converged=False, stop_reason="max_iter", separated=["NV"], aliased=["copy"])
+    lines = summary(model).splitlines()
     assert lines[1] == lines[-1] and "DID NOT CONVERGE (max_iter)" in lines[1]
     assert any(line.startswith("Separated") and "NV" in line for line in lines)
     assert any(line.startswith("Aliased") and "copy" in line for line in lines)
 
 
 def test_a_wide_model_lists_its_largest_effects_and_why_it_has_no_errors():
-    result = fit().changed(std_errors_withheld="the fit is penalised", aliased=[f"#{n}" for n in range(9999)])
-    text = summary(result, hashed_table(200_000))
-    listed = [line.split()[0] for line in text.splitlines() if line.startswith("#")]
-    assert len(listed) == 40 and listed[0] == "#7" and "#1" not in listed
-    assert "40 largest of 200,000" in text and "withheld: the fit is penalised" in text
+    changes = {"std_errors_withheld": "the fit is penalised", "aliased": [f"#{n}" for n in range(9999)]}
+    text = summary(fit().model(hashed_table(200_000), **changes))
+    listed = re.findall(r"^  (#\d+)", text, re.M)
+    assert len(listed) == 20 and listed[0] == "#7" and "#1" not in listed
+    assert "20 largest of 200,000" in text and "withheld: the fit is penalised" in text
     assert "Std. Error" not in text and len(text) < 5000
-    assert summary(result, hashed_table(100), most=None).count("\n#") == 100
-
-
-def test_a_shortened_table_keeps_its_intercept():
-    table = hashed_table(100)
-    table = table.set_column(1, "term", [["(intercept)", *table["term"].to_pylist()[1:]]])
-    listed = [line.split()[0] for line in summary(fit().changed(), table).splitlines() if line.startswith(("#", "(i"))]
-    assert len(listed) == 40 and listed[:2] == ["(intercept)", "#7"]
+    assert summary(fit().model(hashed_table(100)), most=None).count("\n  #") == 100
 
 
 def test_softmax_names_each_class_and_the_reference():
     made = fit(classes=("academic", "general", "vocation"))
-    text = summary(made.result, made.coefficients)
+    text = summary(made.model())
     assert "compared with 'academic'" in text
-    assert float(fields_after(text, "vocation  age")[0]) == pytest.approx(made.reference.params[1, 1], rel=1e-4)
+    assert float(re.search(r"^age +vocation +(\S+)", text, re.M)[1]) == pytest.approx(
+        made.reference.params[1, 1], rel=1e-4
+    )
 
 
 def test_control_characters_are_spelled_out():
     made = fit(classes=("a\x1b[2J", "b\nc", "d\x9b"), names=("x\r\x07", "größe\u202e"))
-    result = made.changed(notes=["one\x1b]0;title"])
-    text = summary(result, made.coefficients) + metrics_text(result.train_metrics)
+    model = made.model(notes=["one\x1b]0;title"])
+    text = summary(model) + metrics_text(model.result.train_metrics)
     assert text.replace("\n", "").isprintable()
     assert "b\\nc" in text and "größe\\u202e" in text
 

@@ -55,7 +55,7 @@ def test_show_loads_none_of_the_slow_libraries(folder):
         "assert not {'pandas', 'scipy', 'pyspark', 'matplotlib'} & sys.modules.keys()"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.returncode == 0 and "1 largest of 2" in done.stdout, done.stderr
+    assert done.returncode == 0 and "Coefficients:" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize("damage", [lambda table: table.slice(0, 0), lambda table: table.drop_columns("scale")])

@@ -17,13 +17,14 @@ from sparklr.glm.problem import Response
 from sparklr.model.fitted import ReadSpec
 from sparklr.report.facts import WEIGHT_KINDS
 from sparklr.settings.training import FitSettings
+from sparklr.storage.location import redact
 from sparklr.tables.base import Kind, Table
 from sparklr.terms.fitting import inputs_for
 from sparklr.workflows.data import guards
 from sparklr.workflows.data.columns import choose_terms, may_be_text, with_roles
 from sparklr.workflows.data.holdout import choose_split, microseconds, without_holdout
 from sparklr.workflows.data.segments import with_segment
-from sparklr.workflows.opening import open_data
+from sparklr.workflows.opening import open_data, source_name
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ def load(data: Any, settings: FitSettings, segment: str | None = None, whole: bo
     read_spec = ReadSpec(
         settings.label, settings.weight, split, settings.negative_rate, kinds, table.remembered, types, trials, fields
     )
+    read_spec = replace(read_spec, source=source_name(data), where=settings.where and redact(settings.where))
     with selection.blocks(spec) as blocks:
         try:
             statistics = first_pass(blocks, spec)
