@@ -5,6 +5,7 @@ that moves what is private. Only `storage.jvm` has others, since storage lies be
 """
 
 import io
+import json
 import logging
 import re
 import socket
@@ -12,19 +13,24 @@ import subprocess
 import sys
 import uuid
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import wraps
 from traceback import walk_stack
 from typing import Any, ParamSpec, TypeVar
 
 import pyspark
 from pyspark.errors import AnalysisException, PythonException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
 log = logging.getLogger(__name__)
 
 _Args = ParamSpec("_Args")
 _Result = TypeVar("_Result")
 _UNKNOWN_SIZE = 1 << 48  # Spark's way to say that it does not know is an absurd number
+# These operators keep the rows that pass them in their files' order, and repeat none.
+_ROW_BY_ROW = {"Project", "Filter", "Sample", "BatchEvalPython", "ArrowEvalPython"}
+_PARQUET = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"
 
 
 def _private(function: Callable[_Args, _Result]) -> Callable[_Args, _Result | None]:
@@ -149,6 +155,114 @@ def estimated_size(frame: DataFrame) -> int | None:
 
 def _size(plan: Any) -> int:
     return int(str(plan.stats().sizeInBytes()))
+
+
+@dataclass(frozen=True)
+class ParquetScan:
+    """What the plan tells of a query that only filters and projects Parquet files."""
+
+    frame: DataFrame  # the same query without its views, which would hide `metadata`
+    metadata: Column  # Spark's `_metadata`, even if the table has a column of that name
+    sources: list[str | None]  # for each of the query's columns, the stored column that it copies, if any
+    schema: StructType  # of the files
+    options: list[str]  # the names of the read options, in lower case
+    size: int | None  # of the files, in bytes
+
+
+@_private
+def parquet_scan(frame: DataFrame) -> ParquetScan | str:
+    """Describe the query, or else say why it is no such scan."""
+    execution = frame._jdf.queryExecution()
+    node = execution.optimizedPlan()
+    # Each output column is followed down the plan by its id, since names may be reused at every step.
+    outputs = _attributes(node)
+    ids = [number for number, _ in outputs]
+    while (operator := node.nodeName()) != "LogicalRelation":
+        if operator not in _ROW_BY_ROW or (operator == "Sample" and node.withReplacement()):
+            return "the rows are cached" if operator == "InMemoryRelation" else f"the query's plan has {operator}"
+        inputs = _attributes(child := node.child())
+        if operator == "Project":
+            items, new = node.projectList(), set(ids) - dict(inputs).keys()
+            aliases = {number: items.apply(index).child() for index, (number, _) in enumerate(outputs) if number in new}
+            copies = {key: one.exprId().id() for key, one in aliases.items() if one.nodeName() == "AttributeReference"}
+            ids = [copies.get(number, number) for number in ids]
+        node, outputs = child, inputs
+    if not _is_parquet(node):
+        return "the table is not plain Parquet"
+    relation = node.relation()
+    if execution.analyzed().collectLeaves().size() > 1:
+        return "the query names several tables"
+    schema = StructType.fromJson(json.loads(relation.dataSchema().json()))
+    partitions = {name.lower() for name in relation.partitionSchema().fieldNames()}
+    stored = {name for name in schema.names if name.lower() not in partitions}
+    names = {number: name for number, name in outputs if name in stored}
+    options = relation.options().keys().mkString("\n").lower().splitlines()
+    bare, size = _without_views(frame), relation.sizeInBytes()
+    metadata = Column(bare._jdf.metadataColumn("_metadata"))
+    return ParquetScan(bare, metadata, [*map(names.get, ids)], schema, options, size if size < _UNKNOWN_SIZE else None)
+
+
+def _attributes(node: Any) -> list[tuple[int, str]]:
+    """Return the id and name of each of an operator's columns. One string costs far less than a call for each."""
+    separator = uuid.uuid4().hex
+    texts = (text.rpartition("#") for text in node.output().mkString(separator).split(separator) if text)
+    return [(int(re.split(r"\D", suffix)[0]), name) for name, _, suffix in texts]
+
+
+def _class(java_object: Any) -> str:
+    return java_object.getClass().getName()
+
+
+def _is_parquet(leaf: Any) -> bool:
+    """Formats that build on Parquet, such as Delta's, have classes of their own."""
+    files = leaf.nodeName() == "LogicalRelation" and _class(leaf.relation()).endswith(".HadoopFsRelation")
+    return files and _class(leaf.relation().fileFormat()) == _PARQUET
+
+
+def _frame_of(plan: Any, like: DataFrame) -> DataFrame:
+    spark = like.sparkSession
+    return DataFrame(getattr(_jvm(), _class(like._jdf)).ofRows(spark._jsparkSession, plan), spark)
+
+
+def _without_views(frame: DataFrame) -> DataFrame:
+    rules, plan = _jvm().org.apache.spark.sql.catalyst.analysis, frame._jdf.queryExecution().analyzed()
+    return _frame_of(rules.EliminateSubqueryAliases.apply(rules.EliminateView.apply(plan)), frame)
+
+
+@_private
+def cheap_to_count(frame: DataFrame) -> DataFrame | None:
+    """Return the query if it only filters a cache or Parquet, or else its largest input, if that is one of those."""
+    node = plan = frame._jdf.queryExecution().optimizedPlan()
+    while node.nodeName() in ("Project", "Filter", "Sample"):
+        node = node.child()
+    leaves = plan.collectLeaves()
+    largest = max(map(leaves.apply, range(leaves.size())), key=_size)
+    if not (largest.nodeName() == "InMemoryRelation" or _is_parquet(largest)):
+        return None
+    return frame if node.children().isEmpty() else _frame_of(largest, frame)
+
+
+@_private
+def coalesce_apart(frame: DataFrame, n_tasks: int, chosen: list[int], n_partitions: int) -> DataFrame | None:
+    """Coalesce the ``chosen`` partitions into ``n_tasks`` and the others into one, if there are ``n_partitions``."""
+    spark, rows, package = frame.sparkSession, frame._jdf.queryExecution().toRdd(), _jvm().org.apache.spark
+
+    def only(indices: Iterable[int]) -> Any:
+        is_kept = package.api.python.PythonUtils.toSeq(list(indices)).toSet()  # a Scala set is also a predicate
+        return package.rdd.PartitionPruningRDD.create(rows, is_kept).toJavaRDD()
+
+    # Asking has run the query's shuffles, so even without a match the frame goes on from this RDD.
+    if rows.getNumPartitions() == n_partitions:
+        even = only(chosen).coalesce(n_tasks).union(only(set(range(n_partitions)) - set(chosen)).coalesce(1))
+    else:
+        even = rows.toJavaRDD().coalesce(n_tasks)
+    return DataFrame(spark._jsparkSession.internalCreateDataFrame(even.rdd(), frame._jdf.schema(), False), spark)
+
+
+@_private
+def collect_arrow(frame: Any) -> list[Any]:
+    """Return a query's rows as Arrow batches, in order. Spark 3.5 has no `toArrow`."""
+    return frame._collect_as_arrow()
 
 
 @_private

@@ -1,6 +1,7 @@
 """A table, and the columns and SQL expressions that a job takes from it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -16,10 +17,13 @@ from sparklr.errors import InputError, suggestion
 from sparklr.export import sql
 from sparklr.export.sql_text import quoted
 from sparklr.spark.comparisons import Comparison
+from sparklr.spark.compat import ParquetScan, parquet_scan
 from sparklr.spark.failures import explained, first_sentences
 from sparklr.spark.formats import opened
-from sparklr.spark.parquet.files import Extent
+from sparklr.spark.parquet.files import Extent, NotDirect, access_for
+from sparklr.spark.parquet.partitions import folder_values, segments
 from sparklr.spark.parquet.schema import arrow_type
+from sparklr.spark.window import TimeRange, Window, time_ranges
 from sparklr.tables.base import Kind, Table
 
 if TYPE_CHECKING:
@@ -44,6 +48,7 @@ class Selection(Table):
     plain: opened.TextRows | None = None
     derived: Mapping[str, tuple[str, list[str]]] = field(default_factory=dict)
     remembered: dict[str, Any] = field(default_factory=dict)
+    _footers: dict[str, list[TimeRange]] = field(default_factory=dict)  # by column; shared with derived selections
 
     @classmethod
     def of(cls, table: opened.Table) -> "Selection":
@@ -78,6 +83,40 @@ class Selection(Table):
         with explained():
             return self.by_position().where(f"not {missing}").isEmpty()
 
+    def time_ranges(self, name: str) -> list[TimeRange]:
+        """Return what the Parquet footers tell of a column of times, or raise `NotDirect`."""
+        column = self.spelling(name)
+        if name in self.derived or not self.parquet:
+            raise NotDirect("the times are not stored in Parquet files")
+        if column not in self._footers:
+            self._footers[column] = time_ranges(self.parquet, column)
+        return self._footers[column]
+
+    def time_bounds(self, name: str) -> list[tuple[float, float]]:
+        if name in self.derived:
+            return []
+        with suppress(NotDirect):
+            ranges = self.time_ranges(name) if self.parquet else time_ranges(self._input_files(), self.spelling(name))
+            return [(group.earliest, group.latest) for group in ranges]
+        return []
+
+    def _input_files(self) -> list[Extent]:
+        """List the Parquet files under the query, with their folders' values as text."""
+        if not isinstance(parquet_scan(self.frame), ParquetScan):
+            return []
+        uris = self.frame.inputFiles()
+        if (access := access_for(self.spark, uris)) is None:
+            return []
+        folders = ([name for name in segments(uri)[:-1] if "=" in name] for uri in uris)
+        return [Extent(uri, None, 0, access, folder_values(names)) for uri, names in zip(uris, folders, strict=True)]
+
+    def within(self, window: Window | None) -> Self:
+        """Filter the rows by time, in a way that lets Spark skip partitions, row groups and pages."""
+        if window is None:
+            return self
+        condition = window.condition(quoted(self.spelling(window.column)), self.sql_type(window.column))
+        return replace(self, frame=self.frame.filter(condition), parquet=None, plain=None)
+
     def blocks(self, spec: ModelSpec, once: bool = False) -> "SparkBlocks":
         from sparklr.spark.passes.blocks import SparkBlocks  # which imports this module
 
@@ -106,31 +145,35 @@ class Selection(Table):
         return replace(self, frame=frame, derived={**self.derived, text: (alias, used)})
 
     def by_position(self) -> DataFrame:
-        """The frame with its columns named c0, c1, ..., which no spelling or repetition can confuse."""
+        """Return the frame with its columns named c0, c1, ..., which no spelling or repetition can confuse."""
         return self.frame.toDF(*(f"c{index}" for index in range(len(self._fields))))
 
-    def for_arrow(self, names: Sequence[str]) -> DataFrame:
-        """Just these columns, in this order, in types that can cross from the JVM as Arrow."""
-        positions = [self.position(name) for name in names]
-        if not any(is_vector(self._fields[position].dataType) for position in positions):
+    def for_arrow(self, names: Sequence[str], leading: Sequence[Column | str] = ()) -> DataFrame:
+        """Return just these columns, in types that can cross from the JVM as Arrow.
+
+        Before them come any ``leading`` columns, or SQL expressions over ``by_position``.
+        """
+        columns = list(leading)
+        for position in map(self.position, names):
+            name, data_type = f"c{position}", self._fields[position].dataType
+            columns.append(arrow_column(F.col(name), data_type) if is_vector(data_type) else name)
+        if all(isinstance(column, str) for column in columns):
             # One call for any number of columns: building each as an object costs a round trip to the JVM.
-            return self.by_position().selectExpr(*(f"c{p} as v{index}" for index, p in enumerate(positions)))
-        columns = [
-            arrow_column(F.col(f"c{p}"), self._fields[p].dataType).alias(f"v{i}") for i, p in enumerate(positions)
-        ]
-        return self.by_position().select(*columns)
+            return self.by_position().selectExpr(*(f"{column} as v{index}" for index, column in enumerate(columns)))
+        built = (F.expr(column) if isinstance(column, str) else column for column in columns)
+        return self.by_position().select(*(column.alias(f"v{index}") for index, column in enumerate(built)))
 
     def comparisons(self, names: Sequence[str]) -> dict[str, Comparison]:
-        """Those of the expressions among ``names`` that tasks can work out."""
-        found = (
+        """Return those of the expressions among ``names`` that tasks can work out."""
+        parsed = (
             Comparison.parse(text, used[0], self.sql_type(used[0]))
             for text, (_, used) in self.derived.items()
             if text in names and len(used) == 1
         )
-        return {comparison.name: comparison for comparison in found if comparison is not None}
+        return {comparison.name: comparison for comparison in parsed if comparison is not None}
 
     def stored(self, names: Sequence[str]) -> pa.Schema | None:
-        """The table's own columns, as Spark types them, if tasks can work out all of ``names`` from those."""
+        """Return the table's own columns, as Spark types them, if tasks can work out all of ``names`` from those."""
         comparisons = self.comparisons(names)
         names = list(dict.fromkeys(comparisons[name].column if name in comparisons else name for name in names))
         fields = [self.field(name) for name in names]

@@ -85,6 +85,10 @@ class Table(ABC):
                 types[name] = self.sql_type(name)
         return types
 
+    def time_bounds(self, name: str) -> list[tuple[float, float]]:
+        """Return hints, had without reading rows, of the earliest and latest microsecond in each part of the table."""
+        return []
+
     def sources(self, name: str) -> list[str]:
         """Return the table's columns that a column or expression is made from."""
         return self.derived[name][1] if name in self.derived else [self.spelling(name)]

@@ -2,9 +2,9 @@ import pyarrow as pa
 import pytest
 
 from scripts.services import KEY, SECRET
-from sparklr.spark.parquet.files import access_for, s3a_access
+from sparklr.spark.parquet.files import Extent, access_for, s3a_access
 from sparklr.spark.parquet.plan import plan
-from sparklr.spark.parquet.reading import Extent, read
+from sparklr.spark.parquet.reading import read
 from tests.spark.tables import table, write
 
 KEYS = {"access.key": KEY, "secret.key": SECRET}

@@ -6,8 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from sparklr.spark.parquet.files import Extent, NotDirect
 from sparklr.spark.parquet.plan import plan
-from sparklr.spark.parquet.reading import Extent, NotDirect, read
+from sparklr.spark.parquet.reading import read
 
 IDS = pa.schema([("id", pa.int64())])
 

@@ -8,14 +8,18 @@ from functools import cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 from pyspark.sql import SparkSession
+from pyspark.sql.types import StructType
 
 from sparklr.backports import PAGE_CHECKS
 from sparklr.spark.compat import hadoop_settings
 from sparklr.spark.session import is_on, setting
 
+FIELD_IDS = "spark.sql.parquet.fieldId.read.enabled"
 _MAPPED_BYTES = 256 << 20
 _KEYS = {"access.key": "access_key", "secret.key": "secret_key", "session.token": "session_token"}
 _STOCK = {
@@ -84,6 +88,40 @@ class TimeRules:
 
 
 @dataclass(frozen=True)
+class RowSubset:
+    """The rows of one row group that a query keeps, and the columns that it computes for them."""
+
+    n_rows: int  # in the whole group
+    bits: np.ndarray | None  # one for each of those; None if all are kept
+    columns: list[pa.Array]  # a column that is constant has only one value
+
+    @classmethod
+    def of(cls, n_rows: int, indices: np.ndarray, columns: list[pa.Array]) -> "RowSubset":
+        mask = np.zeros(n_rows, bool)
+        mask[indices] = True
+        columns = [pa.concat_arrays([values[:1]]) if values[1:].equals(values[:-1]) else values for values in columns]
+        return cls(n_rows, None if len(indices) == n_rows else np.packbits(mask), columns)
+
+    @staticmethod
+    def column(index: int) -> str:
+        """Return a name for a computed column that no stored column has."""
+        return f"\0{index}"
+
+    @property
+    def nbytes(self) -> int:
+        """Estimate the size of this subset and its extent, when pickled."""
+        return 500 + (0 if self.bits is None else self.bits.nbytes) + sum(values.nbytes for values in self.columns)
+
+    def expanded(self) -> tuple[np.ndarray, list[pa.Array]]:
+        """Return the mask of the kept rows, and the computed columns at their full length."""
+        mask = (
+            np.ones(self.n_rows, bool) if self.bits is None else np.unpackbits(self.bits, count=self.n_rows).view(bool)
+        )
+        first = np.zeros(np.count_nonzero(mask), np.int8)
+        return mask, [values.take(first) if len(values) == 1 else values for values in self.columns]
+
+
+@dataclass(frozen=True)
 class Extent:
     """A file, or some of its row groups."""
 
@@ -93,10 +131,18 @@ class Extent:
     access: Access = Access()
     partition: Mapping[str, Any] = field(default_factory=dict)  # the columns that are constant, and not in the file
     times: TimeRules = TimeRules()
+    subsets: tuple[RowSubset, ...] = ()  # one for each row group, if Spark chose the rows
+    stamp: tuple[int, int] | None = None  # the file's size and time of change when it did
 
     @property
     def name(self) -> str:
         return unquote(self.uri)
+
+    def current_stamp(self) -> tuple[int, int]:
+        system, path = self.access.open(self.uri)
+        if (info := system.get_file_info(path)).size is None:
+            raise NotDirect("a file is not visible")
+        return info.size, info.mtime_ns
 
 
 def open_file(extent: Extent, width: int = 1, verify_pages: bool = False) -> pq.ParquetFile:
@@ -111,6 +157,15 @@ def open_file(extent: Extent, width: int = 1, verify_pages: bool = False) -> pq.
     # With `pre_buffer`, or with no buffer at all, the reader would hold a whole row group of every column at once.
     buffer_size = max(min((32 << 20) // width, 1 << 16 if local else 4 << 20), 4096)
     return pq.ParquetFile(path, filesystem=system, buffer_size=buffer_size, **options)
+
+
+def refuse_settings(spark: SparkSession, schema: StructType) -> None:
+    """Raise `NotDirect` if Spark would find other values in files of this schema than PyArrow does."""
+    for name in (FIELD_IDS, "spark.sql.files.ignoreCorruptFiles"):
+        if is_on(spark, name):
+            raise NotDirect(f"{name} is on")
+    if any("EXISTS_DEFAULT" in column.metadata for column in schema):
+        raise NotDirect("a column has a default value")
 
 
 def time_rules(spark: SparkSession) -> TimeRules:

@@ -10,10 +10,10 @@ from pyspark.sql import types as T
 
 from sparklr.errors import InputError
 from sparklr.spark.failures import blank_partition
-from sparklr.spark.parquet.files import Access, Extent, time_rules
+from sparklr.spark.parquet.files import FIELD_IDS, Access, Extent, time_rules
 from sparklr.spark.parquet.footers import distinct, read_schemas
 from sparklr.spark.parquet.frames import Scan, read_by_pyarrow
-from sparklr.spark.parquet.opening import FIELD_IDS, announce_strays
+from sparklr.spark.parquet.opening import announce_strays
 from sparklr.spark.parquet.partitions import Partitioning, discover, inferred_type, is_hidden, segments, typed
 from sparklr.spark.parquet.schema import merged_schema
 from sparklr.spark.session import is_connect, is_on, setting

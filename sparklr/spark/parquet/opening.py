@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from sparklr.errors import InputError
-from sparklr.spark.parquet.files import Extent, access_for, time_rules
+from sparklr.spark.parquet.files import FIELD_IDS, Extent, NotDirect, access_for, refuse_settings, time_rules
 from sparklr.spark.parquet.footers import distinct, read_schemas, read_schemas_through
 from sparklr.spark.parquet.frames import Scan, checking_reader, literal
 from sparklr.spark.parquet.mixtures import read_mixture
@@ -26,7 +26,6 @@ from sparklr.spark.session import is_local, is_on, setting
 
 log = logging.getLogger(__name__)
 
-FIELD_IDS = "spark.sql.parquet.fieldId.read.enabled"
 _NO_SCHEMA = re.compile(
     "ILLEGAL|Illegal Parquet type|PARQUET_TYPE|CANNOT_MERGE|Failed (to merge|merging)|FOOTER|not read footer"
     "|UNSUPPORTED_TIME_TYPE|DECIMAL_PRECISION_EXCEEDS"
@@ -140,10 +139,6 @@ def _direct(spark: SparkSession, schema: T.StructType, layout: Partitioning) -> 
     kinds = {field.name: field.dataType for field in schema}
     if layout.conflict or not kinds.keys() >= set(layout.columns):
         return None
-    if any("EXISTS_DEFAULT" in field.metadata for field in schema) or is_on(
-        spark, "spark.sql.files.ignoreCorruptFiles"
-    ):
-        return None
     if (access := access_for(spark, list(layout.files))) is None:
         return None
     times, zone = time_rules(spark), setting(spark, "spark.sql.session.timeZone")
@@ -153,11 +148,12 @@ def _direct(spark: SparkSession, schema: T.StructType, layout: Partitioning) -> 
         return {name: typed(text, kinds[name], zone) for name, text in texts}
 
     try:
+        refuse_settings(spark, schema)
         return [
             Extent(uri, access=access, partition=values(*texts.items()), times=times)
             for uri, texts in layout.files.items()
         ]
-    except ValueError:
+    except (ValueError, NotDirect):
         return None
 
 

@@ -29,7 +29,7 @@ def plan(files: Sequence[Extent], tasks_for: Callable[[int], int]) -> list[list[
     except (OSError, pa.ArrowException) as error:
         raise NotDirect(type(error).__name__) from None
     if not extents:
-        raise NotDirect("no files")
+        raise NotDirect("there are no rows to read")
     return [
         [_joined(piece) for piece in _even(split, -(-sum(extent.size for extent in split) // _PIECE_BYTES))]
         for split in _even(extents, n_tasks)
@@ -42,15 +42,12 @@ def pool_for(files: Sequence[Extent]) -> ThreadPoolExecutor:
 
 
 def _sized(file: Extent) -> Extent:
-    if file.size:
-        return file
-    system, path = file.access.open(file.uri)
-    if (size := system.get_file_info(path).size) is None:
-        raise NotDirect("a file is not visible")
-    return replace(file, size=size)
+    return file if file.size else replace(file, size=file.current_stamp()[0])
 
 
 def _row_groups(file: Extent) -> list[Extent]:
+    if file.row_groups is not None:
+        return [file]
     with open_file(file) as opened:
         rows = [opened.metadata.row_group(index).num_rows for index in range(opened.num_row_groups)]
     total = sum(rows)
@@ -78,6 +75,8 @@ def _joined(extents: list[Extent]) -> Piece:
         if joined and joined[-1].uri == extent.uri:
             last = joined.pop()
             groups = (*(last.row_groups or ()), *(extent.row_groups or ()))
-            extent = replace(extent, row_groups=groups, size=last.size + extent.size)
+            extent = replace(
+                extent, row_groups=groups, size=last.size + extent.size, subsets=last.subsets + extent.subsets
+            )
         joined.append(extent)
     return joined

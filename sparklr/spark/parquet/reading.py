@@ -6,19 +6,32 @@ reads the files instead.
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sparklr.errors import InputError
 from sparklr.spark.parquet import calendars
 from sparklr.spark.parquet.checksums import checksum_file, verify
-from sparklr.spark.parquet.files import Extent, NotDirect, open_file
-
-__all__ = ["Extent", "NotDirect", "read", "read_as"]
+from sparklr.spark.parquet.files import Extent, NotDirect, RowSubset, open_file
 
 _BATCH_BYTES = 8 << 20
 _STRIP_BYTES, _GROUP_BYTES = 2 << 20, 256 << 20
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A function from extents to batches that have the columns ``names``."""
+
+    schema: pa.Schema  # of the stored columns to read
+    columns: Sequence[str]  # for each name, the stored or computed column that holds its values
+    names: Sequence[str]
+
+    def __call__(self, extents: Iterable[Extent]) -> Iterator[pa.RecordBatch]:
+        for batch in read(extents, self.schema):
+            yield pa.record_batch(batch.select(self.columns).columns, list(self.names))
 
 
 def read(extents: Iterable[Extent], schema: pa.Schema, widen: bool = False) -> Iterator[pa.RecordBatch]:
@@ -31,7 +44,8 @@ def read(extents: Iterable[Extent], schema: pa.Schema, widen: bool = False) -> I
             # The last file's page buffers would otherwise add to this one's.
             pa.default_memory_pool().release_unused()
         try:
-            yield from _read_file(extent, schema, widen)
+            batches = _read_file(extent, schema, widen)
+            yield from _kept_rows(batches, extent.subsets) if extent.subsets else batches
         except (OSError, IndexError, pa.ArrowException) as error:
             if "checksum verification failed" in str(error):
                 raise InputError(f"{extent.name} is damaged: a page fails its checksum. Restore the file.") from None
@@ -53,7 +67,21 @@ def read_as(extents: Iterable[Extent], schema: pa.Schema) -> Iterator[pa.RecordB
             ) from None
 
 
+def _kept_rows(batches: Iterable[pa.RecordBatch], subsets: Sequence[RowSubset]) -> Iterator[pa.RecordBatch]:
+    masks, columns = zip(*(subset.expanded() for subset in subsets), strict=True)
+    mask, computed = np.concatenate(masks), list(map(pa.concat_arrays, zip(*columns, strict=True)))
+    names, n_read, n_kept = list(map(RowSubset.column, range(len(computed)))), 0, 0
+    for batch in batches:
+        rows = mask[n_read : n_read + len(batch)]
+        kept = batch if rows.all() else batch.take(np.flatnonzero(rows))
+        added = [values.slice(n_kept, len(kept)) for values in computed]
+        n_read, n_kept = n_read + len(batch), n_kept + len(kept)
+        yield pa.record_batch([*kept.columns, *added], [*kept.schema.names, *names]) if added else kept
+
+
 def _read_file(extent: Extent, schema: pa.Schema, widen: bool) -> Iterator[pa.RecordBatch]:
+    if extent.stamp is not None and extent.stamp != extent.current_stamp():
+        raise NotDirect("a file has changed since Spark chose its rows")
     system, path = extent.access.open(extent.uri)
     # One checksum is enough, and Hadoop's is the cheaper, and the one that Spark looks at.
     has_crc = system.type_name == "local" and os.path.exists(checksum_file(path))

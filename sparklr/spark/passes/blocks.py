@@ -18,12 +18,13 @@ from sparklr.spark.parquet.files import NotDirect
 from sparklr.spark.passes.cleanup import cancel_jobs, remove_scratch, sweep_driver, tag_jobs
 from sparklr.spark.passes.jobs import broadcast
 from sparklr.spark.passes.merging import merged, merged_by_tree
-from sparklr.spark.passes.routes import DirectRoute, FrameRoute, fastest_route, spark_route
+from sparklr.spark.passes.routes import Choice, DirectRoute, FrameRoute, Route, fastest_route, spark_route
 from sparklr.spark.passes.scratch import Scratch
 from sparklr.spark.passes.tasks import Outcome, Task, TooLarge, Transform, TransformNeeded, gather_small
 from sparklr.spark.selection import Selection
 from sparklr.spark.session import Limits, is_connect, is_local
 from sparklr.spark.shipping import ship
+from sparklr.spark.window import Window
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +47,9 @@ class SparkBlocks:
         self._running: Task | None = None  # left set by a pass that was cut short
         self.fingerprint: tuple[int, int] | None = None  # the rows' count and digest
         self.on_driver: InMemory | None = None
-        self._route = fastest_route(selection, spec.columns, self.limits)
-        size = self._route.size
-        self._looks_small = not once and size is not None and size <= self.limits.driver_bytes // 4
+        self._window = Window.of(spec.split)
+        self._choice: Choice | None = None  # made by the first pass, since making it may run jobs
+        self._once = once
 
     def __enter__(self) -> Self:
         sweep_driver(self._spark)
@@ -59,10 +60,11 @@ class SparkBlocks:
         in_doubt = self._running is not None and self._running.scratch.budget != 0
         try:
             self._untag()
-            if self._running is not None:
+            if error is not None:
                 cancel_jobs(self._spark, self._tag)
             self._broadcasts.close()
-            self._route.release()
+            if self._choice is not None:
+                self._route.release()
             if self._places or in_doubt:
                 remove_scratch(self._spark, self._scratch, self._places, self.limits.cores, in_doubt)
         except Exception:
@@ -78,10 +80,25 @@ class SparkBlocks:
         """Return an aggregator whose kernels read ``transform(blocks)``, which is computed once if there is room."""
         return _Transformed(self, transform)
 
+    @property
+    def _route(self) -> Route:
+        assert self._choice is not None
+        return self._choice.route
+
+    def _take(self, choice: Choice) -> None:
+        if self._choice is not None:
+            self._route.release()
+        self._choice = choice
+        # A pass with no features only looks ahead of the real one.
+        log.log(logging.INFO if self._spec.features else logging.DEBUG, "%s", choice.explanation)
+        if choice.unread is None and self._spec.features:
+            log.info("Spark leaves out the rows outside the window, so they are not counted.")
+
     def _gathered(self) -> InMemory | None:
-        if self._looks_small:
-            self._looks_small = False
-            self._try_gathering()
+        if self._choice is None:
+            self._take(fastest_route(self._selection, self._spec.columns, self.limits, self._window))
+            if not self._once and (size := self._route.size) is not None and size <= self.limits.driver_bytes // 4:
+                self._try_gathering()
         return self.on_driver
 
     def _on_executors(
@@ -109,6 +126,8 @@ class SparkBlocks:
         self.on_driver = InMemory(blocks or [])
 
     def _pass(self, task: Task, nbytes: int) -> Any:
+        assert self._choice is not None
+        task = replace(task, unread=self._choice.unread)
         if task.kernel is gather_small and isinstance(self._route, DirectRoute) and is_local(self._spark):
             # The executor is this machine, and starting its Python workers would take longer than the fit.
             outcome = merged(self._route.on_driver(task))
@@ -119,15 +138,15 @@ class SparkBlocks:
                 outcome = self._complete(task, nbytes)
             self._running = None
         if isinstance(outcome.problem, NotDirect):
-            log.info(
-                "Reading through Spark, as the tasks cannot read these files themselves (%s).",
-                outcome.problem,
-            )
-            self._route.release()
-            self._route = spark_route(self._selection, self._spec.columns, self.limits)
+            self._take(spark_route(self._selection, self._spec.columns, self.limits, self._window, outcome.problem))
             return self._pass(task, nbytes)
         if outcome.problem is not None:
             raise outcome.problem
+        if not outcome.rows and task.unread is None and not self._once:
+            # The fit is about to be refused, and the message should say how many rows the window left out.
+            self._window = None
+            self._take(fastest_route(self._selection, self._spec.columns, self.limits, None))
+            return self._pass(task, nbytes)
         self._check_unchanged((outcome.rows, outcome.digest))
         return outcome.sums
 

@@ -1,7 +1,7 @@
 """What runs on the executors. Nothing here needs a JVM."""
 
 import pickle
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +14,7 @@ from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError
 from sparklr.spark.parquet.files import NotDirect
 from sparklr.spark.passes.scratch import Scratch
+from sparklr.spark.window import OUTSIDE
 
 
 @dataclass
@@ -82,6 +83,8 @@ class Task:
     args: tuple[Any, ...]
     limit: int | None = None  # the most bytes to send back
     transform: Transform | None = None  # if given, the kernel reads its results instead of the raw blocks
+    # The rows that were dropped without being read, by reason; None if those outside the window cannot be counted.
+    unread: Counter[str] | None = field(default_factory=Counter)
 
     def over_parquet(
         self, index: int, pieces: Sequence[Any], decode: Callable[[Any], Iterable[pa.RecordBatch]]
@@ -93,7 +96,7 @@ class Task:
                 key = f"{index}-{number}"
                 yield from self.scratch.read(key) or self.scratch.keeping(key, pack(decode(piece), self.spec))
 
-        return self._run(blocks(), str(index), self._kept(str(index)))
+        return self._run(blocks(), str(index), self._kept(str(index)), first=index == 0)
 
     def over_batches(self, batches: Iterable[pa.RecordBatch], index: int, key: str | None) -> bytes:
         """Take rows from the JVM, and with a ``key`` try to keep them."""
@@ -116,11 +119,17 @@ class Task:
         """Return the partition's transformed blocks, if scratch has them."""
         return None if self.transform is None else self.scratch.read(f"{self.transform.key}-{key}")
 
-    def _run(self, blocks: Iterable[Block], key: str | None = None, kept: Iterator[Any] | None = None) -> bytes:
+    def _run(
+        self, blocks: Iterable[Block], key: str | None = None, kept: Iterator[Any] | None = None, first: bool = False
+    ) -> bytes:
         outcome = Outcome(places={self.scratch.place} if self.scratch.prepare() else set())
 
         def counted() -> Iterator[Block]:
-            for block in blocks:
+            for number, block in enumerate(blocks):
+                if self.unread is None:
+                    del block.dropped[OUTSIDE]
+                elif first and number == 0:
+                    block.dropped += self.unread
                 outcome.rows += block.n_rows
                 outcome.digest = (outcome.digest + block.digest) % 2**64
                 yield block

@@ -19,8 +19,10 @@ from sparklr.export.sql_text import labels
 from sparklr.model.feed import Counts
 from sparklr.model.margins import as_lists, log_probabilities
 from sparklr.model.scorer import Scorer
+from sparklr.spark.parquet.files import Extent, NotDirect
 from sparklr.spark.parquet.plan import plan as split
-from sparklr.spark.parquet.reading import Extent, NotDirect, read
+from sparklr.spark.parquet.reading import Reader
+from sparklr.spark.parquet.subsets import IndexQuery
 from sparklr.spark.passes.jobs import Handles
 from sparklr.spark.scoring.plan import VERSION_COLUMN, ScoringPlan
 from sparklr.spark.selection import kind_of
@@ -34,15 +36,18 @@ _ROW_GROUP_BYTES = 32 << 20
 def write_in_tasks(plan: ScoringPlan, folder: str) -> Counts:
     """Add files of scores to a local folder, or raise `NotDirect` if only Spark can read the data."""
     selection, attempts = plan.selection, f"{folder}/_temporary"
-    plain = selection.parquet and all(_is_plain(field.dataType) for field in selection.frame.schema)
-    # The model's columns are asked for by themselves too, since they must be spelled as it spells them.
-    source = selection.stored(selection.names) if plain and selection.stored(plan.fitted.scorer.spec.columns) else None
+    limits, names = Limits.of(selection.spark), selection.names
     if plan.partition_by:
         raise NotDirect("the rows belong in several partitions")
-    if source is None or selection.parquet is None:
-        raise NotDirect("the data is not plain Parquet")
-    splits = split(selection.parquet, Limits.of(selection.spark).tasks)
-    job = FileScorer.of(plan, source, attempts)
+    if not all(_is_plain(field.dataType) for field in selection.frame.schema):
+        raise NotDirect("a column has a nested type")
+    query = None if selection.parquet else IndexQuery.of(selection, names)
+    if (source := selection.stored(names)) is None or selection.stored(plan.fitted.scorer.spec.columns) is None:
+        raise NotDirect("the model spells its columns otherwise than the data")
+    if (extents := query.collect(limits) if query else selection.parquet) is None:
+        raise NotDirect("the chosen rows are too many to list")
+    splits = split(extents, limits.tasks)
+    job = FileScorer.of(plan, source, query.reader if query else Reader(source, names, names), attempts)
     ship(selection.spark)
     handles = Handles(selection.spark, splits, cache=False)
     os.mkdir(attempts)
@@ -69,13 +74,14 @@ def _is_plain(data_type: T.DataType) -> bool:
 class FileScorer:
     scorer: Scorer
     source: pa.Schema
+    reader: Reader
     target: pa.Schema  # some or all of the source's columns, and then those that scoring adds
     labels: pa.Array
     version: int | None
     folder: str
 
     @classmethod
-    def of(cls, plan: ScoringPlan, source: pa.Schema, folder: str) -> "FileScorer":
+    def of(cls, plan: ScoringPlan, source: pa.Schema, reader: Reader, folder: str) -> "FileScorer":
         scorer = plan.fitted.scorer
         label_type = plan.selection.spark.range(0).selectExpr(labels(scorer.classes)[0]).schema[0].dataType
         added = T.StructType().add("prediction", label_type).add("probability", T.ArrayType(T.DoubleType()))
@@ -91,14 +97,14 @@ class FileScorer:
         # With its own schema in the footer, Spark reads back Vectors and the columns' metadata.
         footer = {SPARK_SCHEMA: T.StructType([*kept, *added]).json()}
         target = pa.schema([*(source.field(field.name) for field in kept), *outputs], footer)
-        return cls(scorer, source, target, classes, plan.version, folder)
+        return cls(scorer, source, reader, target, classes, plan.version, folder)
 
     def write(self, pieces: list[list[Extent]]) -> tuple[list[str], Counts] | Exception:
         """Write a file for each piece, and return their names. These are random, so attempts cannot clash."""
         names, counts = [uuid.uuid4().hex for _ in pieces], Counts()
         try:
             for name, piece in zip(names, pieces, strict=True):
-                batches = (self._scored(batch, counts) for batch in read(piece, self.source))
+                batches = (self._scored(batch, counts) for batch in self.reader(piece))
                 _write(f"{self.folder}/{name}", self.target, batches)
         except (InputError, NotDirect, OSError) as error:
             # Returned, because Spark would retry a task that raised it.

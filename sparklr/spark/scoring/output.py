@@ -14,7 +14,7 @@ from sparklr.errors import InputError
 from sparklr.export.sql_text import array
 from sparklr.model.feed import Counts
 from sparklr.spark.failures import explained, first_sentences
-from sparklr.spark.parquet.reading import NotDirect
+from sparklr.spark.parquet.files import NotDirect
 from sparklr.spark.passes.jobs import everywhere
 from sparklr.spark.scoring.files import write_in_tasks
 from sparklr.spark.scoring.frames import scored
@@ -38,7 +38,7 @@ def write_scores(plan: ScoringPlan, folder: Location) -> Counts:
         try:
             return write_in_tasks(plan, folder.path)
         except NotDirect as reason:
-            log.debug("Spark will read and write the rows: %s.", reason)
+            log.info("Spark reads and writes the rows, not the tasks: %s.", reason)
         except OSError as error:
             raise _cannot_write(os.strerror(error.errno) if error.errno else str(error)) from None
     return _write_through_spark(plan, folder)

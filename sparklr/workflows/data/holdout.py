@@ -1,5 +1,6 @@
 """Which rows train, and which are held out."""
 
+import math
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
@@ -10,6 +11,7 @@ from sparklr.settings.training import FitSettings
 from sparklr.tables.base import Table
 
 _EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_RECENT_TRIES = 4
 
 
 def as_moment(position: float) -> datetime:
@@ -41,14 +43,26 @@ def choose_split(selection: Table, settings: FitSettings) -> Split | None:
 
 
 def _latest(selection: Table, settings: FitSettings) -> float:
-    """Return the latest time among the rows that have a label, which the newest ones often do not yet."""
+    """Return the latest time of a row that has a label. The newest rows often have none yet."""
     assert settings.time is not None
-    spec = ModelSpec((), settings.label, split=Split(settings.time, "time", Span(), Span(0, 0)))
-    with selection.blocks(spec, once=True) as blocks:
-        latest = blocks.aggregate(_latest_time)
-    if not latest:
-        raise InputError(f"There are 0 rows with both a label and a time in {settings.time!r}.")
-    return max(latest)
+    for start in [*_recent_starts(selection, settings.time, settings.window), None]:
+        spec = ModelSpec((), settings.label, split=Split(settings.time, "time", Span(start), Span(0, 0)))
+        with selection.blocks(spec, once=True) as blocks:
+            if latest := blocks.aggregate(_latest_time):
+                return max(latest)
+    raise InputError(f"There are 0 rows with both a label and a time in {settings.time!r}.")
+
+
+def _recent_starts(selection: Table, time: str, window: timedelta | None) -> list[float]:
+    """Return a few times, latest first, after which to look for a labelled row, so that no older rows are read."""
+    if window is None:
+        return []
+    bounds, starts = [part for part in selection.time_bounds(time) if math.isfinite(part[1])], [math.inf]
+    for _ in range(_RECENT_TRIES):
+        end = max((min(latest, starts[-1]) for earliest, latest in bounds if earliest < starts[-1]), default=math.inf)
+        if math.isfinite(end):
+            starts.append(end + 1 - window / _TICK)
+    return starts[1:]
 
 
 def _latest_time(blocks: Iterable[Block]) -> list[float]:
