@@ -8,14 +8,26 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from benchmarks.rows import ROWS, against_all
-from benchmarks.run import RESULTS
+from benchmarks import tables
+from benchmarks.rows import against_all
+from benchmarks.run import RESULTS, ROWS
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
 
 def _ratio(side: dict[str, Any], ours: dict[str, Any]) -> float:
     return side["seconds"] / ours["seconds"]
+
+
+def _time(side: dict[str, Any]) -> str:
+    """Spell the median and, if there were several runs, their range."""
+    digits = 2 if side["seconds"] < 10 else 1
+    spread = " ({:.{n}f}–{:.{n}f})".format(*side["range"], n=digits) if side["runs"] > 1 and "range" in side else ""
+    return f"{side['seconds']:.{digits}f} s{spread}"
+
+
+def _published(name: str, page: str) -> list[str]:
+    return [line for line in page.splitlines() if line.startswith(f"| `{name}` |")]
 
 
 def _gap(side: dict[str, Any], ours: dict[str, Any]) -> str:
@@ -30,20 +42,31 @@ def against_mllib(results: dict[str, Any], page: str) -> list[str]:
         "| Row | Workload | sparklr | MLlib | Ratio | Passes | MLlib's objective |",
         "|---|---|--:|--:|--:|--:|--:|",
     ]
-    for row in ROWS:
-        if row.name not in results:
-            lines += [line for line in page.splitlines() if line.startswith(f"| `{row.name}` |")]
+    for row in (row for row in ROWS if row not in tables.ROWS):
+        if "MLlib" not in results.get(row.name, ()):
+            lines += _published(row.name, page)
             continue
         ours, theirs = results[row.name]["sparklr"], results[row.name]["MLlib"]
         passes = " / ".join(str(side["passes"]) for side in (ours, theirs) if side["passes"])
-        times = f"{ours['seconds']:.2f} s | {theirs['seconds']:.1f} s | **{_ratio(theirs, ours):.1f}x**"
+        times = f"{_time(ours)} | {_time(theirs)} | **{_ratio(theirs, ours):.1f}x**"
         lines.append(f"| `{row.name}` | {row.title} | {times} | {passes} | {_gap(theirs, ours)} |")
+    return lines
+
+
+def against_bare_path(results: dict[str, Any], page: str) -> list[str]:
+    lines = ["| Row | Workload | Source | Time | Over the first |", "|---|---|---|--:|--:|"]
+    for row in tables.ROWS:
+        sides = results.get(row.name, {})
+        lines += [
+            f"| `{row.name}` | {row.title} | {name} | {_time(side)} | {_ratio(side, next(iter(sides.values()))):.2f}x |"
+            for name, side in sides.items()
+        ] or _published(row.name, page)
     return lines
 
 
 def against_others(results: dict[str, Any]) -> list[str]:
     rows = [row for row in ROWS if row.sides is against_all]
-    if not all(row.name in results for row in rows):
+    if not all("floor" in results.get(row.name, ()) for row in rows):
         return []
     lines = ["| | " + " | ".join(row.title for row in rows) + " |", "|---|" + "--:|" * len(rows)]
     for name in results[rows[0].name]:
@@ -73,7 +96,8 @@ def chart(page: str) -> None:
 def main() -> None:
     results, page = json.loads(RESULTS.read_text()), DOCS / "benchmarks.md"
     text = page.read_text()
-    for name, lines in (("mllib", against_mllib(results, text)), ("others", against_others(results))):
+    parts = against_mllib(results, text), against_bare_path(results, text), against_others(results)
+    for name, lines in zip(("mllib", "tables", "others"), parts, strict=True):
         if lines:
             text = re.sub(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", "\n".join(lines) + "\n", text, count=1)
     page.write_text(text)

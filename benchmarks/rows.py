@@ -45,7 +45,7 @@ class Row:
     l1_ratio: float = 0.0
     one_vs_rest: bool = False
     session: str = "local"  # or "connect", or "standalone"
-    in_turns: bool = False
+    least_runs: int = 1  # of each side
 
     @property
     def path(self) -> str:
@@ -53,9 +53,7 @@ class Row:
 
 
 def ours(source: Any, row: Row, **settings: Any) -> Answer:
-    """Standard errors are off unless a row asks, since MLlib's LogisticRegression computes none."""
-    values = {"reg": row.reg or None, "l1_ratio": row.l1_ratio, "std_errors": "none"} | settings
-    model = sparklr.fit(source, **values)
+    model = sparklr.fit(source, **{"reg": row.reg or None, "l1_ratio": row.l1_ratio} | settings)
     assert model.result.converged
     coef = model.coefficients["estimate"].to_numpy().reshape(len(model.coefficients["class"].unique()), -1)
     if len(coef) == len(model.classes) - 1 > 1:
@@ -68,16 +66,23 @@ def mllib(spark: SparkSession, row: Row) -> Answer:
 
 
 @contextmanager
+def cached(frame: DataFrame) -> Iterator[DataFrame]:
+    """MLlib's users cache what it reads many times. `LogisticRegression` and `OneVsRest` do so by themselves."""
+    try:
+        yield frame.cache()
+    finally:
+        frame.unpersist(blocking=True)
+
+
+@contextmanager
 def from_path(spark: SparkSession, row: Row) -> Iterator[Sides]:
     yield {"sparklr": partial(ours, row.path, row), "MLlib": partial(mllib, spark, row)}
 
 
 @contextmanager
 def against_all(spark: SparkSession, row: Row) -> Iterator[Sides]:
-    """Also with the other libraries, with checkpoints, and with every setting at its default."""
+    """Also time the other libraries."""
     with from_path(spark, row) as sides:
-        sides["sparklr, checkpoints"] = partial(ours, row.path, row, checkpoint_dir=FOLDER / "checkpoints")
-        sides["sparklr, defaults"] = partial(ours, row.path, row, std_errors=None)
         if row.workload is not data.CLASSES:
             sides["glum"] = partial(peers.glum, row.path, row.reg)
         for solver in ("lbfgs", "newton-cholesky"):
@@ -116,10 +121,11 @@ def cross_validated(estimator: Any, frame: DataFrame) -> Answer:
 
 @contextmanager
 def tuning(spark: SparkSession, row: Row) -> Iterator[Sides]:
-    yield {
-        "sparklr": partial(ours, row.path, row, reg=PENALTIES, folds=3),
-        "MLlib": lambda: cross_validated(MLlib(), assembled(spark, row.path)),
-    }
+    def theirs() -> Answer:
+        with cached(assembled(spark, row.path)) as frame:
+            return cross_validated(MLlib(), frame)
+
+    yield {"sparklr": partial(ours, row.path, row, reg=PENALTIES, folds=3), "MLlib": theirs}
 
 
 def reported(model: Any) -> Answer:
@@ -128,7 +134,7 @@ def reported(model: Any) -> Answer:
 
 
 def ours_reported(path: str, **settings: Any) -> Answer:
-    result = sparklr.fit(path, std_errors="none", **settings).result
+    result = sparklr.fit(path, **settings).result
     return Answer(figure=result.objective, passes=result.passes)
 
 
@@ -139,7 +145,8 @@ def flights(spark: SparkSession, row: Row) -> Iterator[Sides]:
     def theirs() -> Answer:
         frame = table(spark, row.path).selectExpr("cast(arr_delay > 15 as double) late", *features).dropna()
         pipeline = Pipeline(stages=[RFormula(formula=f"late ~ {' + '.join(features)}"), MLlib()])
-        return reported(pipeline.fit(frame).stages[-1])
+        with cached(frame):
+            return reported(pipeline.fit(frame).stages[-1])
 
     yield {"sparklr": partial(ours_reported, row.path, label="arr_delay > 15", features=features), "MLlib": theirs}
 
@@ -160,11 +167,12 @@ def hashed(spark: SparkSession, row: Row) -> Iterator[Sides]:
 @contextmanager
 def with_errors(spark: SparkSession, row: Row) -> Iterator[Sides]:
     def theirs() -> Answer:
-        model = GeneralizedLinearRegression(family="binomial").fit(assembled(spark, row.path))
-        assert model.summary.coefficientStandardErrors and model.summary.pValues
+        with cached(assembled(spark, row.path)) as frame:
+            model = GeneralizedLinearRegression(family="binomial").fit(frame)
+            assert model.summary.coefficientStandardErrors and model.summary.pValues
         return Answer(np.r_[model.intercept, model.coefficients.toArray()][None], passes=model.summary.numIterations)
 
-    yield {"sparklr": partial(ours, row.path, row, std_errors="model"), "MLlib": theirs}
+    yield {"sparklr": partial(ours, row.path, row), "MLlib": theirs}
 
 
 def both_models(spark: SparkSession, path: str) -> tuple[sparklr.Model, Any]:
@@ -216,25 +224,24 @@ def retraining(spark: SparkSession, row: Row) -> Iterator[Sides]:
     champion = MLlib(maxIter=5).fit(assembled(spark, row.path).limit(10_000))
 
     def theirs() -> Answer:
-        frame = assembled(spark, row.path, keep=True)
-        challenger = MLlib().fit(frame.where("pmod(hash(id), 5) > 0"))
-        for model in (champion, challenger):
-            MulticlassClassificationEvaluator(metricName="logLoss").evaluate(
-                model.transform(frame.where("pmod(hash(id), 5) = 0"))
-            )
+        with cached(assembled(spark, row.path, keep=True).select("id", "features", "label")) as frame:
+            challenger = MLlib().fit(frame.where("pmod(hash(id), 5) > 0"))
+            evaluator = MulticlassClassificationEvaluator(metricName="logLoss")
+            for model in (champion, challenger):
+                evaluator.evaluate(model.transform(frame.where("pmod(hash(id), 5) = 0")))
         challenger.write().overwrite().save(f"{OUTPUT}/mllib-model")
         return Answer()
 
     yield {"sparklr": lambda: retrain("--run-id", next(runs)), "MLlib": theirs}
 
 
-def drop_in(work: Callable[[Any, DataFrame], Callable[[], Answer]], cached: bool) -> Any:
+def drop_in(work: Callable[[Any, DataFrame], Callable[[], Answer]], in_cache: bool) -> Any:
     """The same code with each import."""
 
     @contextmanager
     def sides(spark: SparkSession, row: Row) -> Iterator[Sides]:
         frame = assembled(spark, row.path)
-        if cached:
+        if in_cache:
             frame.cache().count()
         yield {"sparklr": work(sparklr.ml.LogisticRegression(), frame), "MLlib": work(MLlib(), frame)}
         frame.unpersist(blocking=True)
@@ -244,11 +251,6 @@ def drop_in(work: Callable[[Any, DataFrame], Callable[[], Answer]], cached: bool
 
 def _fit(estimator: Any, frame: DataFrame) -> Callable[[], Answer]:
     return lambda: peers.fitted(estimator.fit(frame))
-
-
-def _transform(estimator: Any, frame: DataFrame) -> Callable[[], Answer]:
-    model = estimator.fit(frame.limit(10_000))
-    return lambda: model.transform(frame).write.format("noop").mode("overwrite").save() or Answer()
 
 
 def _cross_validate(estimator: Any, frame: DataFrame) -> Callable[[], Answer]:
@@ -283,41 +285,31 @@ def whole_command(submit: bool) -> Any:
 
 
 ROWS = [
-    Row("dense", "2M x 100", data.DENSE, against_all),
-    Row("classes", "500k x 50, 10 classes", data.CLASSES, against_all),
-    Row("wide", "100k x 1,000", data.WIDE, against_all, reg=1e-4),
+    Row("dense", "2M x 100", data.DENSE, against_all, least_runs=3),
+    Row("classes", "500k x 50, 10 classes", data.CLASSES, against_all, least_runs=3),
+    Row("wide", "100k x 1,000", data.WIDE, against_all, reg=1e-4, least_runs=3),
     Row("independent", "2M x 100, independent features", data.INDEPENDENT, from_path),
-    Row("steep", "500k x 50, 10 classes, more correlated", data.STEEP_CLASSES, from_path),
-    Row("sparse", "2M x 2^18, sparse", data.SPARSE, from_path, reg=1e-3),
+    Row("heavy-tailed", "1M x 60, heavy tails", data.HEAVY_TAILED, from_path),
+    Row("misspecified", "1M x 60, misspecified", data.MISSPECIFIED, from_path),
+    Row("rare", "1M x 60, 0.1% positives", data.RARE, from_path),
+    Row("sparse", "2M x 2^18, sparse", data.SPARSE, from_path, reg=1e-3, least_runs=3),
     Row("elastic-net", "2M x 100, elastic net", data.DENSE, from_path, reg=1e-3, l1_ratio=0.5),
     Row("ovr", "500k x 50, one-vs-rest of 10", data.CLASSES, one_vs_rest, one_vs_rest=True),
     Row("tuning", "500k x 100, 3 folds x 5 penalties", data.MEDIUM, tuning),
-    Row("flights", "3M flights, categories", data.FLIGHTS, flights),
-    Row("errors", "2M x 100, standard errors", data.DENSE, with_errors),
+    Row("flights", "the 337k flights, repeated to 3M, with categories", data.FLIGHTS, flights),
+    Row("errors", "2M x 100, against MLlib's GLM with standard errors", data.DENSE, with_errors),
     Row("tiny", "1,000 x 10", data.TINY, from_path),
-    Row("float32", "1M x 60, float32", data.FLOAT32, from_path),
     Row("many-classes", "200k x 40, 100 classes", data.MANY_CLASSES, unpenalised),
-    Row("rare", "1M x 60, 0.1% positives", data.RARE, from_path),
-    Row("sorted", "1M x 60, sorted by label", data.SORTED, from_path),
     Row("hashed", "500k x 40 hashed columns", data.WORDS, hashed, reg=1e-4),
-    Row("csv", "500k x 30, CSV", data.CSV, from_path),
+    Row("csv", "500k x 30, CSV", data.CSV, from_path, least_runs=3),
     Row("evaluate", "evaluate 2M x 100", data.DENSE, evaluating),
     Row("score", "score 2M x 100 to Parquet", data.DENSE, scoring),
     Row("retrain", "retrain 1M x 50", data.EVENTS, retraining),
-    Row("frame", "sparklr.fit, DataFrame of 2M x 100", data.DENSE, from_frame),
-    Row("ml-fit", "sparklr.ml fit, cached 2M x 100", data.DENSE, drop_in(_fit, cached=True)),
-    Row("ml-assembler", "sparklr.ml fit, uncached 2M x 100", data.DENSE, drop_in(_fit, cached=False)),
-    Row(
-        "ml-transform",
-        "sparklr.ml transform, cached 2M x 100",
-        data.DENSE,
-        drop_in(_transform, cached=True),
-        in_turns=True,
-    ),
-    Row("ml-tuning", "sparklr.ml CrossValidator, 500k x 100", data.MEDIUM, drop_in(_cross_validate, cached=True)),
-    Row("ml-tiny", "sparklr.ml fit, 1,000 x 10", data.TINY, drop_in(_fit, cached=True)),
-    Row("cli-tiny", "whole command, 1,000 x 10", data.TINY, whole_command(submit=False)),
-    Row("submit-tiny", "spark-submit, 1,000 x 10", data.TINY, whole_command(submit=True)),
+    Row("frame", "sparklr.fit, DataFrame of 2M x 100", data.DENSE, from_frame, least_runs=3),
+    Row("ml-fit", "sparklr.ml fit, cached 2M x 100", data.DENSE, drop_in(_fit, in_cache=True), least_runs=3),
+    Row("ml-assembler", "sparklr.ml fit, uncached 2M x 100", data.DENSE, drop_in(_fit, in_cache=False)),
+    Row("ml-tuning", "sparklr.ml CrossValidator, 500k x 100", data.MEDIUM, drop_in(_cross_validate, in_cache=True)),
+    Row("cli-tiny", "whole command, 1,000 x 10", data.TINY, whole_command(submit=False), least_runs=3),
     Row("submit", "spark-submit, 2M x 100", data.DENSE, whole_command(submit=True)),
     Row("connect", "Spark Connect, 500k x 100", data.MEDIUM, from_path, session="connect"),
     Row("standalone", "standalone cluster, 2M x 100", data.DENSE, from_path, session="standalone"),

@@ -1,6 +1,6 @@
-"""Time each row's sides in one warm SparkSession, and print the medians.
+"""Time each row's sides in one warm SparkSession, and print the medians and ranges.
 
-python -m benchmarks.run [ROW ...] [--only SIDE]
+python -m benchmarks.run [ROW ...] [--only SIDE]... [--runs N]
 """
 
 import argparse
@@ -12,62 +12,55 @@ import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from pyspark.sql import SparkSession
 
-from benchmarks import workloads
+from benchmarks import rows, tables, workloads
 from benchmarks.floor import floor
 from benchmarks.objective import Answer, objective
-from benchmarks.rows import OUTPUT, ROWS, Row, Sides, against_all, from_frame, from_path
+from benchmarks.rows import OUTPUT, Row, Sides, against_all, from_frame, from_path
 from benchmarks.sessions import started
 
 RESULTS = workloads.FOLDER / "results.json"
-# A side is run until it has this many timings or has used this many seconds.
-REPEATS, PATIENCE = 5, 10.0
-TURNS = 12
+ROWS = [*rows.ROWS, *tables.ROWS]
+# Once it has the row's least number of runs, a side stops at this many, or when it has used this many seconds.
+MOST_RUNS, PATIENCE = 5, 6.0
 
 
-def timed(side: Callable[[], Answer]) -> tuple[list[float], Answer]:
-    seconds: list[float] = []
-    while len(seconds) < REPEATS and sum(seconds) < PATIENCE:
-        start = time.perf_counter()
-        loss_gradient_hessian = side()
-        seconds.append(time.perf_counter() - start)
-    return seconds, loss_gradient_hessian
+def timed_in_turns(sides: Sides, least_runs: int) -> dict[str, tuple[list[float], Answer]]:
+    """The sides take turns, in alternating order, so that neither a slow minute nor a cold JVM falls on only one."""
+    seconds: dict[str, list[float]] = {name: [] for name in sides}
+    answers = {}
+    for turn in range(MOST_RUNS):
+        for name in reversed(sides) if turn % 2 else sides:
+            if turn < least_runs or sum(seconds[name]) < PATIENCE:
+                start = time.perf_counter()
+                answers[name] = sides[name]()
+                seconds[name].append(time.perf_counter() - start)
+    return {name: (seconds[name], answers[name]) for name in sides}
 
 
-def timed_in_turns(sides: Sides) -> dict[str, tuple[list[float], Answer]]:
-    """For sides that run the same JVM code, which whoever went first would pay to compile."""
-    timings: dict[str, tuple[list[float], Answer]] = {name: ([], Answer()) for name in sides}
-    for turn in range(TURNS):
-        for name in sorted(sides, reverse=turn % 2 == 0):
-            start = time.perf_counter()
-            loss_gradient_hessian = sides[name]()
-            timings[name] = [*timings[name][0], time.perf_counter() - start], loss_gradient_hessian
-    return timings
-
-
-def measure(spark: SparkSession, row: Row, only: str | None) -> dict[str, Any]:
+def measure(spark: SparkSession, row: Row, only: list[str] | None, least_runs: int | None = None) -> dict[str, Any]:
     shutil.rmtree(OUTPUT, ignore_errors=True)
     path, measured = row.path, {}
     for file in Path(path).iterdir():
         file.read_bytes()  # or the first side would pay for bringing it from the disk
     with row.sides(spark, row) as sides:
-        chosen = {name: side for name, side in sides.items() if only in (None, name)}
-        timings = timed_in_turns(chosen) if row.in_turns else {name: timed(side) for name, side in chosen.items()}
-    for name, (seconds, loss_gradient_hessian) in timings.items():
+        chosen = {name: side for name, side in sides.items() if not only or name in only}
+        timings = timed_in_turns(chosen, least_runs or row.least_runs)
+    for name, (seconds, answer) in timings.items():
         figure = (
-            loss_gradient_hessian.figure
-            if loss_gradient_hessian.coef is None
-            else objective(path, loss_gradient_hessian.coef, row.reg, row.l1_ratio, row.one_vs_rest)
+            answer.figure
+            if answer.coef is None
+            else objective(path, answer.coef, row.reg, row.l1_ratio, row.one_vs_rest)
         )
         measured[name] = {
             "seconds": statistics.median(seconds),
+            "range": [min(seconds), max(seconds)],
             "runs": len(seconds),
-            "passes": loss_gradient_hessian.passes,
+            "passes": answer.passes,
             "objective": figure,
         }
     if row.sides is against_all and only is None:
@@ -82,43 +75,45 @@ def show(row: Row, measured: dict[str, Any]) -> None:
     for name, side in measured.items():
         figure = "" if side["objective"] is None else f"{side['objective']:.12f}"
         ratio, passes = side["seconds"] / base, side["passes"] or ""
-        print(
-            f"  {name:32}{side['seconds']:8.2f} s{ratio:7.2f}x  {side['runs']} runs {passes:>5} passes  {figure}",
-            flush=True,
-        )
+        spread = "{:.2f}-{:.2f}".format(*side["range"]) if "range" in side else ""
+        runs = f"{side['runs']} runs {spread:>13}"
+        print(f"  {name:32}{side['seconds']:8.2f} s{ratio:7.2f}x  {runs} {passes:>5} passes  {figure}", flush=True)
 
 
-def warm_up(spark: SparkSession, only: str | None) -> None:
+def warm_up(spark: SparkSession, only: list[str] | None) -> None:
     small = [(from_path, workloads.WARM_UP), (from_frame, workloads.WARM_UP), (from_path, workloads.WARM_UP_CSV)]
     for kind, workload in small:
         with kind(spark, Row("", "", workload, kind)) as sides:
             for name, side in sides.items():
-                if only in (None, name):
+                if not only or name in only:
                     side()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(row.name for row in ROWS))
-    parser.add_argument("--only", metavar="SIDE", help="time one side, and record nothing")
+    parser.add_argument(
+        "--only", metavar="SIDE", action="append", help="time only these sides; one alone is not recorded"
+    )
+    parser.add_argument("--runs", type=int, help="the least number of runs of each side, in place of the row's own")
     options = parser.parse_args()
     if unknown := set(options.rows) - {row.name for row in ROWS}:
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
-    rows = [row for row in ROWS if row.name in options.rows or not options.rows]
-    if len(kinds := list(dict.fromkeys(row.session for row in rows))) > 1:
+    chosen = [row for row in ROWS if row.name in options.rows or not options.rows]
+    if len(kinds := list(dict.fromkeys(row.session for row in chosen))) > 1:
         # A process can only ever have one kind of session.
+        flags = [f"--only={side}" for side in options.only or ()] + [f"--runs={options.runs}"] * bool(options.runs)
         for kind in kinds:
-            names = [row.name for row in rows if row.session == kind]
-            only = ["--only", options.only] if options.only else []
-            subprocess.run([sys.executable, "-m", "benchmarks.run", *names, *only], check=True)
+            names = [row.name for row in chosen if row.session == kind]
+            subprocess.run([sys.executable, "-m", "benchmarks.run", *names, *flags], check=True)
         return
     warnings.simplefilter("ignore", FutureWarning)
     logging.getLogger("sparklr").setLevel(logging.ERROR)
     with started(kinds[0]) as spark:
-        warm_up(spark, options.only)
-        for row in rows:
-            show(row, measured := measure(spark, row, options.only))
-            if options.only is None:
+        warm_up(spark, ["sparklr"] if all(row in tables.ROWS for row in chosen) else options.only)
+        for row in chosen:
+            show(row, measured := measure(spark, row, options.only, options.runs))
+            if len(measured) > 1:
                 results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
                 RESULTS.write_text(json.dumps(results | {row.name: measured}, indent=1))
 

@@ -1,6 +1,7 @@
 """Seeded data sets, written once to Parquet with PyArrow's defaults."""
 
 import io
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,9 @@ import pyarrow.parquet as pq
 
 from examples.flights import flights_csv
 
-FOLDER = Path("out/bench").resolve()
+# BENCH_SHARE=0.01 checks that the rows run, on that share of each table, and keeps its files and results apart.
+SHARE = float(os.environ.get("BENCH_SHARE", 1))
+FOLDER = Path("out/bench" if SHARE == 1 else f"out/bench-{SHARE}").resolve()
 # How Spark marks a struct column as a Vector.
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
@@ -31,6 +34,7 @@ class Workload:
             partial = folder.with_suffix(".partial")
             partial.mkdir(parents=True, exist_ok=True)
             for index, table in enumerate(self.tables()):
+                table = table if len(table) <= 1000 else table[: int(SHARE * len(table))]
                 if self.csv:
                     pyarrow.csv.write_csv(table, partial / f"part-{index:04}.csv")
                 else:
@@ -45,39 +49,44 @@ def dense(
     width: int,
     n_classes: int = 2,
     correlated: bool = True,
-    dtype: type = np.float64,
     bias: float = 0.0,
-    by_label: bool = False,
     csv: bool = False,
-    power: int = 1,
+    tails: float | None = None,
+    curved: bool = False,
+    n_files: int | None = None,
 ) -> Workload:
-    """Correlated features have a 1/k^power spectrum, and scales from 0.1 to 1,000."""
+    """Correlated features have a 1/k spectrum, and scales from 0.1 to 1,000.
+
+    ``tails`` makes each row a multivariate t with those degrees of freedom. If ``curved``, the true log-odds also have
+    a square, a product and a step, and one label in twenty is random, so that no linear model is right.
+    """
+    n_files = n_files or (1 if n_rows <= 10_000 else 2 * max(-(-n_rows * width // 32_000_000), 2))
 
     def tables() -> Iterator[pa.Table]:
         rng = np.random.default_rng(width * n_classes)
         mixing, scale = np.eye(width), np.ones(width)
         if correlated:
-            mixing = np.linalg.qr(rng.normal(size=(width, width)))[0] / np.sqrt(np.arange(1, width + 1) ** power)
+            mixing = np.linalg.qr(rng.normal(size=(width, width)))[0] / np.sqrt(np.arange(1, width + 1))
             mixing /= np.linalg.norm(mixing, axis=1, keepdims=True)
             scale = 10 ** rng.uniform(-1, 3, width)
         coef, mean = (
             rng.normal(size=(n_classes, width)) * 1.2 / np.sqrt(width),
             correlated * rng.normal(size=(width, 1)),
         )
-        n_files = 1 if n_rows <= 10_000 else 2 * max(-(-n_rows * width // 32_000_000), 2)
         for _ in range(n_files):
             standard = mixing @ rng.normal(size=(width, n_rows // n_files))
+            if tails:
+                standard /= np.sqrt(rng.chisquare(tails, standard.shape[1]) / tails)
             margin = coef @ standard
             margin[-1] += bias
+            if curved:
+                margin[-1] += standard[0] ** 2 - 2 * standard[1] * standard[2] - 3 * (standard[3] > 0.5)
+                margin *= rng.random(margin.shape[1]) > 0.05
             label = (margin + rng.gumbel(size=margin.shape)).argmax(axis=0)
-            values = ((standard + mean) * scale[:, None]).astype(dtype)
+            values = (standard + mean) * scale[:, None]
             yield pa.table({f"x{j}": values[j] for j in range(width)} | {"label": label.astype(float)})
 
-    def ordered() -> Iterator[pa.Table]:
-        whole = pa.concat_tables(tables()).sort_by("label")
-        return (whole.slice(start, n_rows // 8) for start in range(0, n_rows, n_rows // 8))
-
-    return Workload(name, ordered if by_label else tables, csv)
+    return Workload(name, tables, csv)
 
 
 def _zipf_fields(rng: np.random.Generator, n_rows: int, n_fields: int, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
@@ -132,15 +141,14 @@ def _events() -> Iterator[pa.Table]:
 DENSE = dense("dense", 2_000_000, 100)
 INDEPENDENT = dense("independent", 2_000_000, 100, correlated=False)
 CLASSES = dense("classes", 500_000, 50, 10)
-STEEP_CLASSES = dense("steep-classes", 500_000, 50, 10, power=2)
 WIDE = dense("wide", 100_000, 1000)
 MEDIUM = dense("medium", 500_000, 100)
 TINY = dense("tiny", 1000, 10)
 WARM_UP = dense("warm-up", 200_000, 30)
-FLOAT32 = dense("float32", 1_000_000, 60, dtype=np.float32)
+HEAVY_TAILED = dense("heavy-tailed", 1_000_000, 60, tails=2.5)
+MISSPECIFIED = dense("misspecified", 1_000_000, 60, curved=True)
 MANY_CLASSES = dense("many-classes", 200_000, 40, 100)
 RARE = dense("rare", 1_000_000, 60, bias=-8.0)
-SORTED = dense("sorted", 1_000_000, 60, by_label=True)
 CSV = dense("csv", 500_000, 30, csv=True)
 WARM_UP_CSV = dense("warm-up-csv", 50_000, 30, csv=True)
 SPARSE = sparse("sparse", 2_000_000, 18)

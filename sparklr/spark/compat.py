@@ -30,6 +30,7 @@ _Result = TypeVar("_Result")
 _UNKNOWN_SIZE = 1 << 48  # Spark's way to say that it does not know is an absurd number
 # These operators keep the rows that pass them in their files' order, and repeat none.
 _ROW_BY_ROW = {"Project", "Filter", "Sample", "BatchEvalPython", "ArrowEvalPython"}
+_ASSEMBLER = "org.apache.spark.ml.feature.VectorAssembler$$Lambda"
 _PARQUET = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"
 
 
@@ -163,7 +164,8 @@ class ParquetScan:
 
     frame: DataFrame  # the same query without its views, which would hide `metadata`
     metadata: Column  # Spark's `_metadata`, even if the table has a column of that name
-    sources: list[str | None]  # for each of the query's columns, the stored column that it copies, if any
+    # For each of the query's columns: the stored column that it copies, those that it assembles, or else None.
+    sources: list[str | list[str] | None]
     schema: StructType  # of the files
     options: list[str]  # the names of the read options, in lower case
     size: int | None  # of the files, in bytes
@@ -176,16 +178,16 @@ def parquet_scan(frame: DataFrame) -> ParquetScan | str:
     node = execution.optimizedPlan()
     # Each output column is followed down the plan by its id, since names may be reused at every step.
     outputs = _attributes(node)
-    ids = [number for number, _ in outputs]
+    ids: list[int | tuple[Any, ...]] = [number for number, _ in outputs]
     while (operator := node.nodeName()) != "LogicalRelation":
         if operator not in _ROW_BY_ROW or (operator == "Sample" and node.withReplacement()):
             return "the rows are cached" if operator == "InMemoryRelation" else f"the query's plan has {operator}"
         inputs = _attributes(child := node.child())
         if operator == "Project":
-            items, new = node.projectList(), set(ids) - dict(inputs).keys()
-            aliases = {number: items.apply(index).child() for index, (number, _) in enumerate(outputs) if number in new}
-            copies = {key: one.exprId().id() for key, one in aliases.items() if one.nodeName() == "AttributeReference"}
-            ids = [copies.get(number, number) for number in ids]
+            items, inherited = node.projectList(), dict(inputs)
+            wanted = {number for one in ids for number in (one if isinstance(one, tuple) else [one])} - inherited.keys()
+            origins = {key: _origin(items.apply(at).child()) for at, (key, _) in enumerate(outputs) if key in wanted}
+            ids = [_followed(one, origins) for one in ids]
         node, outputs = child, inputs
     if not _is_parquet(node):
         return "the table is not plain Parquet"
@@ -199,7 +201,34 @@ def parquet_scan(frame: DataFrame) -> ParquetScan | str:
     options = relation.options().keys().mkString("\n").lower().splitlines()
     bare, size = _without_views(frame), relation.sizeInBytes()
     metadata = Column(bare._jdf.metadataColumn("_metadata"))
-    return ParquetScan(bare, metadata, [*map(names.get, ids)], schema, options, size if size < _UNKNOWN_SIZE else None)
+    sources = [_named(one, names) for one in ids]
+    return ParquetScan(bare, metadata, sources, schema, options, size if size < _UNKNOWN_SIZE else None)
+
+
+def _origin(expression: Any) -> Any:
+    """Return the id of the column that an expression copies, a tuple of those that it assembles, or else None."""
+    if (kind := expression.nodeName()) == "AttributeReference":
+        return expression.exprId().id()
+    if kind != "ScalaUDF" or not _class(expression.function()).startswith(_ASSEMBLER):
+        return None
+    if (struct := expression.children().head()).nodeName() != "CreateNamedStruct":
+        return None
+    values = struct.valExprs()
+    # VectorAssembler casts each number to a double.
+    return tuple(
+        _origin(value.child() if value.nodeName() == "Cast" and value.dataType().typeName() == "double" else value)
+        for value in map(values.apply, range(values.size()))
+    )
+
+
+def _followed(column: Any, origins: dict[int, Any]) -> Any:
+    return tuple(origins.get(one, one) for one in column) if isinstance(column, tuple) else origins.get(column, column)
+
+
+def _named(column: Any, names: dict[int, str]) -> str | list[str] | None:
+    if not isinstance(column, tuple):
+        return names.get(column)
+    return [names[one] for one in column] if names.keys() >= set(column) else None
 
 
 def _attributes(node: Any) -> list[tuple[int, str]]:
@@ -219,9 +248,23 @@ def _is_parquet(leaf: Any) -> bool:
     return files and _class(leaf.relation().fileFormat()) == _PARQUET
 
 
-def _frame_of(plan: Any, like: DataFrame) -> DataFrame:
-    spark = like.sparkSession
+def _frame_of(plan: Any, like: DataFrame, spark: SparkSession | None = None) -> DataFrame:
+    spark = spark or like.sparkSession
     return DataFrame(getattr(_jvm(), _class(like._jdf)).ofRows(spark._jsparkSession, plan), spark)
+
+
+@_private
+def session_with(spark: SparkSession, name: str, value: int) -> SparkSession:
+    """Return a copy of the session that has one more setting."""
+    copy = SparkSession(spark.sparkContext, spark._jsparkSession.cloneSession())
+    copy.conf.set(name, value)
+    return copy
+
+
+@_private
+def in_session(frame: DataFrame, spark: SparkSession) -> DataFrame:
+    """Return the same query, over the files that it has listed already, in another session."""
+    return _frame_of(frame._jdf.queryExecution().analyzed(), frame, spark)
 
 
 def _without_views(frame: DataFrame) -> DataFrame:

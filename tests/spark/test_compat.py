@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from pyspark.sql import SparkSession
 
 import sparklr
 from sparklr.spark import compat
@@ -36,9 +37,25 @@ def test_the_private_calls_work_on_this_spark(spark):
     assert spark.sparkContext.parallelize([1], 1).map(lambda _: compat.worker_socket().fileno()).first() > 2
 
 
+def test_a_query_moves_between_sessions_that_keep_their_own_settings(spark):
+    copy = compat.session_with(spark, "spark.sql.shuffle.partitions", 7)
+    assert [one.conf.get("spark.sql.shuffle.partitions") for one in (spark, copy)] == ["2", "7"]
+    moved = compat.in_session(copy.range(3), spark)
+    assert moved.sparkSession is spark is SparkSession.getActiveSession()
+    assert sum(map(len, compat.collect_arrow(moved))) == 3
+
+
+def test_the_plan_tells_which_columns_are_stored(spark, path):
+    frame = spark.read.parquet(path).selectExpr("x1 `a#1`", "x1 + 1 x1", "label").where("x1 > 0")
+    assert compat.parquet_scan(frame).sources == ["x1", None, "label"]
+    assert compat.cheap_to_count(frame) is frame
+    parts = compat.coalesce_apart(spark.range(0, 4, 1, 4), 2, [0, 1], 4).rdd.map(lambda row: row.id).glom().collect()
+    assert parts == [[0], [1], [2, 3]]
+
+
 def test_a_fit_needs_none_of_the_private_calls(spark, path, monkeypatch):
     assert compat.estimated_size(object()) is None
-    for name in ("_default_file_system", "_start_collecting"):
+    for name in ("_default_file_system", "_start_collecting", "parquet_scan", "cheap_to_count"):
         monkeypatch.setattr(compat, name, lambda _: None)
     monkeypatch.setattr(compat, "_size", lambda plan: plan.noSuchMethod())
     assert compat.default_scheme(spark) == "file"

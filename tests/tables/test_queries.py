@@ -6,12 +6,16 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyspark.ml.feature import VectorAssembler
 from pyspark.sql import functions as F
 
 import sparklr
+import sparklr.ml
+from sparklr.cli.main import run
 from sparklr.data.aggregator import gather
+from sparklr.data.inputs import NumberColumn
 from sparklr.data.packing import pack
-from sparklr.data.spec import ModelSpec, Number
+from sparklr.data.spec import ModelSpec
 from sparklr.spark import compat
 from sparklr.spark.parquet import subsets
 from sparklr.spark.parquet.files import NotDirect
@@ -27,7 +31,7 @@ from tests.tables.test_equal_to_spark import by_spark, seeds
 
 ROWS = table(3000, width=9)
 NAMES = [f"x{index}" for index in range(9)]
-SPEC = ModelSpec(tuple(Number((name,)) for name in NAMES), "label")
+SPEC = ModelSpec(tuple(NumberColumn(name) for name in NAMES), "label")
 CHOSEN, CROSSED = "Spark chooses the rows", "Spark reads the rows"
 
 
@@ -184,6 +188,38 @@ def test_a_catalog_table_with_a_condition_and_a_label_expression(spark, path, tm
         spark.sql("drop table queried_table")
     np.testing.assert_allclose(estimates(model), optimum(kept), atol=1e-6)
     assert caplog.text.count(CHOSEN) == 2 and CROSSED not in caplog.text
+
+
+@pytest.mark.parametrize("invalid", ["none", "skip", "error"])
+def test_tasks_assemble_vectors_as_spark_does(spark, tmp_path, caplog, invalid):
+    rng = np.random.default_rng(0)
+    gaps = pa.array(rng.integers(5, size=3000), mask=(rng.random(3000) < 0.01) & (invalid != "none"))
+    rows = ROWS.append_column("count", gaps).append_column("flag", pa.array(rng.random(3000) < 0.5))
+    assembler = VectorAssembler(inputCols=["x1", "count", "y", "flag"], outputCol="features")
+    assembler.setHandleInvalid("skip" if invalid == "skip" else "error")
+    frame = assembler.transform(spark.read.parquet(write(rows, tmp_path)).withColumnRenamed("x0", "y").where("x2 > 0"))
+    if invalid == "error":
+        with pytest.raises(Exception, match="handleInvalid"):
+            sparklr.ml.LogisticRegression().fit(frame)
+        return
+    model = sparklr.ml.LogisticRegression(tol=1e-10).fit(frame)
+    assert CHOSEN in caplog.text and CROSSED not in caplog.text
+    vectors, labels = zip(*frame.select("features", "label").collect(), strict=True)
+    columns = np.array([vector.toArray() for vector in vectors]).T
+    expected = optimum(pa.table([*columns, labels], [*"abcd", "label"]))
+    np.testing.assert_allclose([model.intercept, *model.coefficients], expected, atol=1e-6)
+
+
+def test_scoring_chosen_rows_needs_no_crossing(spark, path, tmp_path, caplog):
+    model = sparklr.fit(path, features=NAMES, model=tmp_path / "model")
+    arguments = ["--model", tmp_path / "model", "--data", path, "--output", tmp_path / "scores", "--where", "x0 > part"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr("sparklr.spark.scoring.output._write_through_spark")
+        assert run(["score", *map(str, arguments)]) == 0
+    scores = spark.read.parquet(str(tmp_path / "scores"))
+    expected = model.transform(spark.read.parquet(path).where("x0 > part"))
+    rounded = "round(probability[1], 10) p", "prediction", "part", *NAMES
+    assert frame_rows(scores.selectExpr(*rounded)) == frame_rows(expected.selectExpr(*rounded))
 
 
 def test_bundled_columns_keep_their_values_and_nulls(spark):

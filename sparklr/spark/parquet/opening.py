@@ -8,6 +8,7 @@ import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from urllib.parse import unquote
 
@@ -16,16 +17,18 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from sparklr.errors import InputError
+from sparklr.spark.compat import in_session, session_with
 from sparklr.spark.parquet.files import FIELD_IDS, Extent, NotDirect, access_for, refuse_settings, time_rules
 from sparklr.spark.parquet.footers import distinct, read_schemas, read_schemas_through
 from sparklr.spark.parquet.frames import Scan, checking_reader, literal
 from sparklr.spark.parquet.mixtures import read_mixture
 from sparklr.spark.parquet.partitions import Partitioning, discover, typed
 from sparklr.spark.parquet.schema import in_nanoseconds, is_certain, merged_schema
-from sparklr.spark.session import is_local, is_on, setting
+from sparklr.spark.session import is_connect, is_local, is_on, setting
 
 log = logging.getLogger(__name__)
 
+_LISTING_TASKS = "spark.sql.sources.parallelPartitionDiscovery.parallelism"
 _NO_SCHEMA = re.compile(
     "ILLEGAL|Illegal Parquet type|PARQUET_TYPE|CANNOT_MERGE|Failed (to merge|merging)|FOOTER|not read footer"
     "|UNSUPPORTED_TIME_TYPE|DECIMAL_PRECISION_EXCEEDS"
@@ -37,6 +40,15 @@ def open_parquet(spark: SparkSession, pattern: str, depth: int | None, local_fil
 
     ``local_file`` is the URI of one of the files, if the driver has it on its own disk.
     """
+    # Spark lists each folder in a task of its own, which for a year of days takes longer than a fit of one month.
+    if not is_connect(spark) and (local_file is None or "=" in unquote(local_file)):
+        lister = session_with(spark, _LISTING_TASKS, 2 * spark.sparkContext.defaultParallelism)
+        scan = _open(lister or spark, pattern, depth, local_file)
+        return replace(scan, frame=in_session(scan.frame, spark) or scan.frame)
+    return _open(spark, pattern, depth, local_file)
+
+
+def _open(spark: SparkSession, pattern: str, depth: int | None, local_file: str | None) -> Scan:
     if depth is None or is_on(spark, FIELD_IDS):
         # Under field ids, two names may be one column, so the files' schemas cannot be merged by name.
         frame = checking_reader(spark).option("mergeSchema", not is_on(spark, FIELD_IDS)).parquet(pattern)

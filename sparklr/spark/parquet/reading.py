@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sparklr.data.arrays import as_matrix
 from sparklr.errors import InputError
 from sparklr.spark.parquet import calendars
 from sparklr.spark.parquet.checksums import checksum_file, verify
@@ -26,12 +27,22 @@ class Reader:
     """A function from extents to batches that have the columns ``names``."""
 
     schema: pa.Schema  # of the stored columns to read
-    columns: Sequence[str]  # for each name, the stored or computed column that holds its values
+    # For each name: the stored or computed column that holds its values, or the numbers to assemble into a vector.
+    columns: Sequence[str | list[str]]
     names: Sequence[str]
 
     def __call__(self, extents: Iterable[Extent]) -> Iterator[pa.RecordBatch]:
         for batch in read(extents, self.schema):
-            yield pa.record_batch(batch.select(self.columns).columns, list(self.names))
+            columns = [batch[one] if isinstance(one, str) else _assembled(batch, one) for one in self.columns]
+            yield pa.record_batch(columns, list(self.names))
+
+
+def _assembled(batch: pa.RecordBatch, names: list[str]) -> pa.Array:
+    """Do as VectorAssembler does. It stores no zeros, so a negative zero loses its sign."""
+    matrix = np.add(as_matrix(batch, names), 0.0, order="C")
+    if len(matrix) and np.isnan(matrix.min()):
+        raise NotDirect("VectorAssembler's `handleInvalid` decides about missing values")
+    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), len(names))
 
 
 def read(extents: Iterable[Extent], schema: pa.Schema, widen: bool = False) -> Iterator[pa.RecordBatch]:

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 # No setting of Spark's changes how it reads these.
 _CERTAIN = {pa.float64(), pa.float32(), pa.int64(), pa.int32(), pa.bool_(), pa.string(), pa.large_string()}
+_CERTAIN |= {pa.int16(), pa.int8(), pa.date32(), pa.timestamp("us", "UTC"), pa.timestamp("ms", "UTC")}
 _UNSIGNED = {8: T.ShortType(), 16: T.IntegerType(), 32: T.LongType(), 64: T.DecimalType(20, 0)}
 _DIGITS: dict[T.DataType, int] = {T.ByteType(): 3, T.ShortType(): 5, T.IntegerType(): 10, T.LongType(): 19}
 _MOST_DIGITS = 38

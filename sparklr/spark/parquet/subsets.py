@@ -16,6 +16,7 @@ import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from sparklr.export.sql_text import string
 from sparklr.spark import compat
@@ -33,6 +34,7 @@ _HARMLESS_OPTIONS = {
     *("path", "paths", "basepath", "mergeschema", "recursivefilelookup", "pathglobfilter", "modifiedbefore"),
     *("modifiedafter", "compression", "serialization.format", "parquet.page.verify-checksum.enabled"),
 }
+_NUMBERS = T.NumericType, T.BooleanType
 _MOST_COLLECTED_BYTES = 64 << 20  # every worker loads all of them
 
 
@@ -52,9 +54,16 @@ class IndexQuery:
         refuse_settings(spark, scan.schema)
         if options := sorted(set(scan.options) - _HARMLESS_OPTIONS):
             raise NotDirect(f"the files are read with the option {options[0]}")
-        sources = {name: scan.sources[selection.position(name)] for name in names}
-        stored = {source: arrow_type(selection.field(name).dataType) for name, source in sources.items() if source}
-        computed = [name for name in names if sources[name] is None]
+        sources: dict[str, str | list[str]] = {}
+        stored, numbers = {}, {one.name: one.dataType for one in scan.schema if isinstance(one.dataType, _NUMBERS)}
+        for name in names:
+            source = scan.sources[selection.position(name)]
+            if isinstance(source, str):
+                sources[name], stored[source] = source, arrow_type(selection.field(name).dataType)
+            elif source and numbers.keys() >= set(source):
+                sources[name] = source
+                stored |= {column: arrow_type(numbers[column]) for column in source}
+        computed = [name for name in names if name not in sources]
         if _cost(stored.values()) <= 2 + _cost(arrow_type(selection.field(name).dataType) for name in computed):
             raise NotDirect("too few of the columns are stored as they are")
         uris = selection.frame.inputFiles()
@@ -71,7 +80,7 @@ class IndexQuery:
         }
         if len(files) < len(uris):
             raise NotDirect("two files' names have one hash")
-        columns = [sources[name] or RowSubset.column(computed.index(name)) for name in names]
+        columns = [sources.get(name) or RowSubset.column(computed.index(name)) for name in names]
         return cls(frame, files, Reader(pa.schema(stored.items()), columns=columns, names=names), scan.size)
 
     def collect(self, limits: Limits) -> list[Extent] | None:

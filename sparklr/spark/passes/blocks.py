@@ -90,8 +90,8 @@ class SparkBlocks:
             self._route.release()
         self._choice = choice
         # A pass with no features only looks ahead of the real one.
-        log.log(logging.INFO if self._spec.features else logging.DEBUG, "%s", choice.explanation)
-        if choice.unread is None and self._spec.features:
+        log.log(logging.INFO if self._spec.feature_columns else logging.DEBUG, "%s", choice.explanation)
+        if choice.unread is None and self._spec.feature_columns:
             log.info("Spark leaves out the rows outside the window, so they are not counted.")
 
     def _gathered(self) -> InMemory | None:
