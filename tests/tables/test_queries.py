@@ -161,6 +161,11 @@ def test_only_the_files_that_spark_listed_are_read(spark, tmp_path, caplog):
     assert CHOSEN in caplog.text
 
 
+def test_a_file_that_is_named_twice_is_read_twice(spark, tmp_path):
+    file = str(put(tmp_path / "rows.parquet", ROWS, row_group_size=500))
+    assert_blocks_are_sparks(spark.read.parquet(file, file).where("x0 > 0"))
+
+
 def test_a_file_that_changes_after_its_rows_were_chosen_is_not_read(spark, tmp_path):
     query = IndexQuery.of(Selection(spark.read.parquet(write(ROWS, tmp_path)).where("x0 > 0")), NAMES)
     extents = query.collect(Limits.of(spark))

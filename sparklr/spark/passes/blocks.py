@@ -60,7 +60,7 @@ class SparkBlocks:
         in_doubt = self._running is not None and self._running.scratch.budget != 0
         try:
             self._untag()
-            if error is not None:
+            if self._running is not None or (error is not None and self._choice is None):
                 cancel_jobs(self._spark, self._tag)
             self._broadcasts.close()
             if self._choice is not None:
