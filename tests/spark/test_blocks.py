@@ -19,7 +19,7 @@ from scipy import sparse
 import sparklr
 from sparklr.data.aggregator import gather
 from sparklr.data.inputs import LevelColumn, NumberColumn, VectorColumn
-from sparklr.data.spec import ModelSpec, Span, Split, Vector
+from sparklr.data.spec import ModelSpec, Span, Split
 from sparklr.spark.passes.blocks import SparkBlocks
 from sparklr.spark.passes.merging import RESULT_SCHEMA, merged_by_tree
 from sparklr.spark.passes.routes import DirectRoute
@@ -203,7 +203,7 @@ def test_both_routes_pack_every_column_type_alike(spark, tmp_path):
     features = (
         *(NumberColumn(name) for name in [*numbers, "k"]),
         *(LevelColumn(name) for name in [*texts, "city", "k", "a.b c", "float"]),
-        *map(Vector, vectors),
+        *map(VectorColumn, vectors),
     )
     for name in times:
         assert_routes_agree(spark, str(tmp_path), ModelSpec(features, "label", split=by_time(name)), 12)
