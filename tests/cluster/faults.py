@@ -119,7 +119,9 @@ def attempt(path, route, scratch="1g", **settings):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with properties(spark, scratch=scratch):
         try:
-            outcome = estimates(sparklr.fit(path if route == "parquet" else spark.read.parquet(path), **settings))
+            # A plan with `coalesce` is no mere scan, so its rows cross from the JVM.
+            data = path if route == "parquet" else spark.read.parquet(path).coalesce(1000)
+            outcome = estimates(sparklr.fit(data, **settings))
         except (sparklr.InputError, KeyboardInterrupt) as error:
             outcome = error
     left = [folder for root in scratch_roots(spark) for folder in root.glob("sparklr-*")]

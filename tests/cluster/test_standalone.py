@@ -19,7 +19,7 @@ import pytest
 import sparklr
 from scripts.cluster import Cluster
 from scripts.services import KEY, SECRET
-from tests.spark.tables import PREVIOUS_MODEL, estimates, optimum, table, write
+from tests.spark.tables import PREVIOUS_MODEL, THROUGH_SPARK, estimates, optimum, table, write
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
@@ -187,7 +187,9 @@ def test_two_thousand_small_files(run, tmp_path):
     assert_optimum(tmp_path)
 
 
-@pytest.mark.parametrize("route", [(), ("--where", "label >= 0")], ids=["parquet", "frame"])
+@pytest.mark.parametrize(
+    "route", [(), ("--where", "label >= 0"), ("--where", THROUGH_SPARK)], ids=["parquet", "query", "frame"]
+)
 def test_sorted_rows_nearly_all_in_one_file(run, tmp_path, route):
     rows = table(200_000).sort_by("label")
     write(rows[:100], tmp_path / "data", 50)

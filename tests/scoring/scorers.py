@@ -15,8 +15,9 @@ from sparklr.storage.location import locate
 from sparklr.workflows.score import score
 from tests import local
 from tests.export.test_onnx import fed
+from tests.spark.tables import THROUGH_SPARK
 
-ROUTES = {"score in tasks": {}, "score through Spark": {"where": "true"}}
+ROUTES = {"score in tasks": {}, "score through Spark": {"where": THROUGH_SPARK}}
 OWN = ["predict_proba", "transform", "transform in NumPy", *ROUTES]
 ALL = [*OWN, "sql", "onnx"]
 

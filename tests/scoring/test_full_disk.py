@@ -51,7 +51,7 @@ assert run([*command, sys.argv[1]]) == 0
 leave_free(65536)
 before = contents()
 print("--- full", file=sys.stderr, flush=True)
-codes = [run([*command, sys.argv[2], *where]) for where in ([], ["--where", "true"])]
+codes = [run([*command, sys.argv[2], *where]) for where in ([], ["--where", "0 in (select id from range(2))"])]
 print(json.dumps([codes, contents() == before]))
 """
 

@@ -17,6 +17,7 @@ from sparklr.storage.location import locate
 from sparklr.workflows import score_folder
 from sparklr.workflows.score import score
 from tests.scoring import models
+from tests.spark.tables import THROUGH_SPARK
 
 
 def scores(fitted, folder, version=None, **settings):
@@ -59,7 +60,7 @@ def test_in_tasks(spark, folder, only_in_tasks):
 @pytest.mark.parametrize("name", ["softmax", "array"])
 def test_through_spark(name, spark, folder):
     fitted = models.MODELS[name]
-    assert_scored(spark, fitted, folder, scores(fitted, folder, 4, where="id >= 0"))
+    assert_scored(spark, fitted, folder, scores(fitted, folder, 4, where=THROUGH_SPARK))
 
 
 def test_what_spark_wrote_keeps_its_types(spark, tmp_path, only_in_tasks):
@@ -80,7 +81,7 @@ def test_files_that_differ_are_left_to_spark(spark, folder):
     assert scores(models.MODELS["ovr"], folder).rows == pq.read_table(folder / "out").num_rows == 305
 
 
-@pytest.mark.parametrize("where", [None, "id >= 0"])
+@pytest.mark.parametrize("where", [None, "id >= 0", THROUGH_SPARK])
 def test_in_place_after_a_killed_run(where, folder, monkeypatch):
     monkeypatch.setattr(score_folder, "_can_rename", lambda _: False)
     fitted = models.MODELS["two-class softmax"]
@@ -96,7 +97,7 @@ def test_in_place_after_a_killed_run(where, folder, monkeypatch):
 def test_vectors_of_another_length(spark, tmp_path):
     spark.createDataFrame([(Vectors.dense(1, 2),)], ["list"]).coalesce(1).write.parquet(str(tmp_path / "in"))
     with pytest.raises(InputError, match="another length"):
-        scores(models.random_model([models.LIST], models.TWO, "binary"), tmp_path, where="true")
+        scores(models.random_model([models.LIST], models.TWO, "binary"), tmp_path, where=THROUGH_SPARK)
 
 
 def test_no_rows(spark, folder):
@@ -104,7 +105,7 @@ def test_no_rows(spark, folder):
     assert spark.read.parquet(str(folder / "out")).columns[-1] == "probability"
 
 
-@pytest.mark.parametrize("where", [None, "id >= 0"])
+@pytest.mark.parametrize("where", [None, "id >= 0", THROUGH_SPARK])
 def test_a_failed_run_leaves_the_earlier_scores(where, folder):
     scores(models.MODELS["array"], folder)
     before = sorted(folder.rglob("*"))

@@ -12,6 +12,8 @@ from pyspark import cloudpickle
 # Executors cannot import the tests.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
+# This condition keeps every row, but is a join, so the rows cross from the JVM.
+THROUGH_SPARK = "0 in (select id from range(2))"
 PREVIOUS_MODEL = (Path(__file__).parents[1] / "fixtures" / "model-v1" / "coefficients.parquet").read_bytes()
 
 

@@ -32,6 +32,7 @@ ROWS = table(6000)
 LAYOUT = ModelSpec(tuple(NumberColumn(f"x{index}") for index in range(4)), "label")
 SUMS = [np.sum(ROWS[f"x{index}"].to_numpy()) for index in range(4)]
 routes = pytest.mark.parametrize("direct", [True, False], ids=["parquet", "frame"])
+all_routes = pytest.mark.parametrize("direct", [True, False, "query"], ids=["parquet", "frame", "query"])
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +58,11 @@ def nothing_is_left(spark, scratch):
 
 
 def blocks_of(spark, path, direct, spec=LAYOUT):
-    return SparkBlocks(Selection.of(opened(spark, path)) if direct else Selection(spark.read.parquet(path)), spec)
+    if direct == "query":
+        return SparkBlocks(Selection(spark.read.parquet(path).where("x0 < 99")), spec)
+    # A plan with `coalesce` is no mere scan, so its rows cross from the JVM.
+    selection = Selection.of(opened(spark, path)) if direct else Selection(spark.read.parquet(path).coalesce(1000))
+    return SparkBlocks(selection, spec)
 
 
 @routes
@@ -72,7 +77,7 @@ def test_large_arguments_are_broadcast_only_while_their_pass_runs(spark, path, d
         assert set(files.iterdir()) <= before
 
 
-@routes
+@all_routes
 def test_the_cache_gives_the_bits_of_the_stateless_route(spark, path, scratch, direct):
     with properties(spark, scratch=0), blocks_of(spark, path, direct) as stateless:
         expected = stateless.aggregate(column_sums)
@@ -111,7 +116,7 @@ def matrix_sums():
     return lambda matrices: sum(matrix.sum(axis=0) for matrix in matrices)
 
 
-@routes
+@all_routes
 @pytest.mark.parametrize("broadcast", [True, False])
 def test_a_transform_runs_once_and_again_where_its_result_is_lost(spark, path, scratch, tmp_path, direct, broadcast):
     log, files = tmp_path / "log", Path(spark.sparkContext._temp_dir)
@@ -144,7 +149,7 @@ def test_a_transform_works_without_room_and_on_the_driver(spark, path, tmp_path,
     assert len((tmp_path / "log").read_text()) == loads
 
 
-@routes
+@all_routes
 def test_later_passes_do_not_read_the_source(spark, tmp_path, direct):
     with blocks_of(spark, write(ROWS, tmp_path), direct) as blocks:
         blocks.aggregate(column_sums)
@@ -153,7 +158,7 @@ def test_later_passes_do_not_read_the_source(spark, tmp_path, direct):
         np.testing.assert_allclose(blocks.aggregate(column_sums), SUMS)
 
 
-@routes
+@all_routes
 def test_a_failed_pass_cleans_up(spark, path, direct):
     def failing(blocks):
         list(blocks)
