@@ -9,7 +9,7 @@ import pyarrow as pa
 from sparklr.data.levels import refuse_other_encodings
 from sparklr.data.spec import ModelSpec
 from sparklr.data.spelling import canonical
-from sparklr.data.statistics import Levels, Statistics
+from sparklr.data.statistics import MAX_LEVELS, Levels, Statistics
 
 # A spelling looks like a slip when another has this many times its rows. Codes such as "a" and "A" may both be meant.
 _TIMES_COMMONER = 5
@@ -42,7 +42,7 @@ def misspelling_notes(spec: ModelSpec, statistics: Statistics) -> list[str]:
     columns = {
         category.name: levels
         for category, levels in zip(spec.categories, statistics.categories, strict=True)
-        if not category.numeric
+        if not category.numeric and len(levels.values) <= MAX_LEVELS
     }
     notes = []
     for name, levels in (columns | {str(spec.label): statistics.labels}).items():

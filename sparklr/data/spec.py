@@ -51,6 +51,7 @@ class ModelSpec:
     dense_width: int = 0  # the design's dense columns, which limit a block's rows if there are many products
     cluster: str | None = None
     half_life: float | None = None  # microseconds; ages count back from the end of the training span
+    unlimited: frozenset[str] = frozenset()  # the categories that may have any number of levels
 
     @cached_property
     def feature_columns(self) -> list[str]:

@@ -48,10 +48,14 @@ class Levels:
         return cls(pa.nulls(0, pa.string()), np.zeros(0), np.zeros(0))
 
     def __add__(self, other: "Levels") -> "Levels":
-        merged = pc.dictionary_encode(pa.concat_arrays([self.values, other.values]))
+        return Levels.merged([self, other])
+
+    @classmethod
+    def merged(cls, parts: list["Levels"]) -> "Levels":
+        merged = pc.dictionary_encode(pa.concat_arrays([part.values for part in parts]))
         codes = merged.indices.to_numpy()
-        rows = np.bincount(codes, np.concatenate([self.rows, other.rows]))
-        return Levels(merged.dictionary, rows, np.bincount(codes, np.concatenate([self.weight, other.weight])))
+        rows = np.bincount(codes, np.concatenate([part.rows for part in parts]))
+        return cls(merged.dictionary, rows, np.bincount(codes, np.concatenate([part.weight for part in parts])))
 
 
 @dataclass(frozen=True)
@@ -212,6 +216,7 @@ def gather_statistics(
     numbers = NumberStatistics(Moments.zeros(width), np.zeros(width, int))
     levels = Each(Levels.none() for _ in spec.categories)
     total = Statistics(RowCounts(), 0, Levels.none(), Levels.none(), WeightSums(), numbers, levels, Each())
+    unmerged: list[list[Levels]] = [[] for _ in levels]
     for block in blocks:
         assert block.label is not None
         total.row_counts += RowCounts.of(block)
@@ -225,13 +230,20 @@ def gather_statistics(
             total.labels += Levels.of(block.label, weight)
             total.weights += WeightSums.of(block, weight)
             total.numbers += NumberStatistics(moments(Dense(block.numbers, np.arange(width)), weight), block.n_missing)
-            total.categories += Each(Levels.of(coded, weight, block.first_outcomes) for coded in block.categories)
+            for index, (coded, waiting) in enumerate(zip(block.categories, unmerged, strict=True)):
+                waiting.append(Levels.of(coded, weight, block.first_outcomes))
+                # A merge costs as much as all the levels so far, so very many wait until the new ones are as many.
+                known = len(levels[index].values)
+                if known <= MAX_LEVELS or sum(len(part.values) for part in waiting) >= known:
+                    levels[index], unmerged[index] = Levels.merged([levels[index], *waiting]), []
             if block.cluster is not None:
                 total.clusters = total.clusters.including(block.cluster)
             for running, packed in zip(vectors, block.vectors, strict=True):
                 if packed.names is None:
                     running.add(packed, weight)
         refuse_many_levels(total, spec)
+    pairs = zip(levels, unmerged, strict=True)
+    total.categories = Each(Levels.merged([known, *waiting]) if waiting else known for known, waiting in pairs)
     total.vectors = Each(running.occupied() for running in vectors)
     return total
 
@@ -254,5 +266,6 @@ def refuse_many_levels(statistics: Statistics, spec: ModelSpec) -> None:
             "If it is a count or a share of successes, name the column of `trials`."
         )
     pairs = zip(spec.categories, statistics.categories, strict=True)
-    if crowded := [category.name for category, levels in pairs if len(levels.values) > MAX_LEVELS]:
+    crowded = [category.name for category, levels in pairs if len(levels.values) > MAX_LEVELS]
+    if crowded := [name for name in crowded if name not in spec.unlimited]:
         raise TooManyLevels(*crowded)

@@ -185,7 +185,8 @@ class Engine:
         return self._coarse_spaces[key]
 
     def run(self, stage: str, runs: Sequence[SolverRun], robust: bool = False) -> None:
-        coarse = self._coarse_space(runs, robust) if self.plan.preconditioned else None
+        wanted = self.plan.preconditioned and runs[0].preconditioner is None
+        coarse = self._coarse_space(runs, robust) if wanted else None
         for run in runs:
             run.coarse = coarse
         self._drive(stage, runs, self.data, self.plan.solver)

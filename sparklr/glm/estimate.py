@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sparklr.glm.formulation import Formulation
+from sparklr.inference.covariance import Covariance
 from sparklr.inference.optimum import Optimum
+from sparklr.model.result import LearnedPenalty
 from sparklr.solvers.run import SolverRun, Stop
 
 PERFECT_SEPARATION = "The classes are perfectly separated. Check for a leak of the label."
@@ -27,6 +29,8 @@ class Estimate:
     complete: bool = False  # the classes are perfectly separated
     ridge: float | None = None  # the strength of a ridge that nobody asked for
     notes: list[str] = field(default_factory=list)
+    penalties: list[LearnedPenalty] = field(default_factory=list)
+    covariances: list[Covariance] | None = None  # one per loss, if they were found without `optima`
 
     @classmethod
     def of(cls, formulation: Formulation, runs: Sequence[SolverRun]) -> "Estimate":

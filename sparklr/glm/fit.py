@@ -17,6 +17,8 @@ from sparklr.glm.estimate import Estimate
 from sparklr.glm.features import describe_features
 from sparklr.glm.formulation import Formulation
 from sparklr.glm.identification import identify_and_fit
+from sparklr.glm.learned.fitting import fit_learned
+from sparklr.glm.learned.penalties import learn_penalties
 from sparklr.glm.plan import SolverOptions, plan_solver
 from sparklr.glm.problem import Problem
 from sparklr.glm.tuning import robust_units, tune
@@ -65,10 +67,16 @@ def fit(
     tuning_notes: list[str] = []
     if problem.tuned:
         formulation = replace(formulation, unit=robust_units(engine))
-        tuning, start = tune(engine, formulation, tuning_notes)
+        # Until `reg` is chosen, the other penalties are learned beside one observation's worth of it.
+        first = learn_penalties(engine, replace(formulation, reg=1 / dataset.observations), start, "learnfirst")
+        tuning, start = tune(engine, formulation if first is None else first.added_to(formulation), tuning_notes)
         reg = tuning.chosen
-    withheld = standard_errors.ruled_out(engine, reg or 0)
-    estimate, held = identify_and_fit(engine, replace(formulation, reg=reg or 0), start, wants_hessian=withheld is None)
+    formulation = replace(formulation, reg=reg or 0)
+    if learned := learn_penalties(engine, formulation, start):
+        estimate, held, withheld = fit_learned(learned, formulation)
+    else:
+        withheld = standard_errors.ruled_out(engine, reg or 0)
+        estimate, held = identify_and_fit(engine, formulation, start, wants_hessian=withheld is None)
     estimate.notes += tuning_notes
     errors = withheld or standard_errors.uncertainty_of(engine, estimate)
     withheld, uncertainty = (errors, None) if isinstance(errors, str) else (None, errors)
@@ -127,6 +135,8 @@ def _result(engine: Engine, estimate: Estimate, scorer: Scorer, withheld: str | 
         weight_kind=dataset.weight_kind,
         method=standard_errors.method(engine, estimate),
         reference_class=classes[0] if scorer.family.shift_invariant else None,
+        penalties=estimate.penalties,
+        random_effects={each.term: each.strength**-0.5 for each in estimate.penalties if each.kind == "random"},
         cluster=dataset.spec.cluster,
     )
 

@@ -1,6 +1,6 @@
 """From a problem to objectives: which coefficients are free, how they are penalised, and where they start."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,6 +20,7 @@ from sparklr.objective.blocks import BlockPenalty, PenaltyBlock
 from sparklr.objective.coordinates import Coordinates
 from sparklr.objective.function import Objective
 from sparklr.objective.penalty import Penalty
+from sparklr.solvers.preconditioner import Preconditioner
 from sparklr.solvers.run import Controls, SolverRun
 
 Bounds = tuple[np.ndarray, np.ndarray]
@@ -45,6 +46,7 @@ class Formulation:
     one_sided: OneSided | None = None  # solvers then minimise the limit in which those columns are infinite
     robust_stats: ColumnStats | None = None  # to choose coordinates by, in place of the rows' own
     blocks: tuple[PenaltyBlock, ...] = ()  # `reg` and `ridge` leave their columns alone
+    preconditioner: Callable[["Formulation", int, Coordinates], Preconditioner] | None = None  # for the nth loss
 
     @property
     def stats(self) -> ColumnStats:
@@ -106,6 +108,8 @@ class Formulation:
             curvature = coordinates.pick(own * (1 - own) * variance) + objective.penalty.block_diagonal
             base_value = base_loss(loss, shares, margin)
             runs.append(SolverRun(objective, controls, coordinates.point(base), base_value, point, curvature=curvature))
+            if self.preconditioner is not None:
+                runs[-1].preconditioner = self.preconditioner(self, len(runs) - 1, coordinates)
         return runs
 
     def solutions(self, coef: np.ndarray, columns: np.ndarray | None = None) -> list[Solution]:
@@ -151,6 +155,10 @@ class Formulation:
         """The strength of the L2 penalty on each column, in the user's units."""
         return self.reg * (1 - self.problem.l1_ratio) * self._unit**2 + self.ridge * ~self.in_blocks
 
+    @property
+    def l1(self) -> np.ndarray:
+        return self.reg * self.problem.l1_ratio * self._unit
+
     @cached_property
     def _unit(self) -> np.ndarray:
         standard = self.dataset.stats.unit if self.problem.standardize else np.ones(len(self.pinned))
@@ -181,9 +189,9 @@ class Formulation:
     def _penalty(
         self, loss: Loss, coordinates: Coordinates, columns: np.ndarray | slice, fixed: np.ndarray | None = None
     ) -> Penalty:
-        scale, l1_strength = coordinates.scale, self.reg * self.problem.l1_ratio
+        scale = coordinates.scale
         l2 = coordinates.pick(self.l2[columns] / scale**2)
-        l1 = coordinates.pick(l1_strength * self._unit[columns] / scale) if l1_strength else 0.0
+        l1 = coordinates.pick(self.l1[columns] / scale) if self.reg * self.problem.l1_ratio else 0.0
         blocks = None
         if own := [block for block in self.blocks if block.loss in (None, self.losses.index(loss))]:
             first_class_free = self.family.shift_invariant and self.every_class
@@ -205,7 +213,7 @@ class Formulation:
         if not self.problem.intercept:
             return coef * ~self.pinned
         for span, _ in self.dataset.encoder.main_effects.values():
-            if self.pinned[span].any():
+            if self.pinned[span].any() and not self.in_blocks[span].any():
                 reference = coef[:, span.start + self.pinned[span].argmax()].copy()
                 coef[:, span] -= reference[:, None]
                 coef[:, 0] += reference

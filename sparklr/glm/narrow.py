@@ -17,7 +17,7 @@ from sparklr.objective.quadratic import newton_target, root_if_independent, with
 from sparklr.solvers.run import SolverRun, Stop
 
 # The ridge that gives separated terms their values, in observations' worth; and the one for `reg=0`.
-_WEAK_RIDGE = 0.1
+WEAK_RIDGE = 0.1
 _VANISHING_RIDGE = 1e-8
 # A solver that claims to have converged is believed if it is shown to be within this share of the minimum.
 _PROVEN_GAP = 1e-7
@@ -123,7 +123,7 @@ def _settle_separated(engine: Engine, estimate: Estimate, solutions: list[Soluti
     estimate.separated = formulation.stacked([solution.separated for solution in solutions]).max(axis=0)
     estimate.separated[0] = False
     unit = np.ones(dataset.encoder.width) if dataset.stats.indicator[estimate.separated].all() else engine.scales().unit
-    strength = (_WEAK_RIDGE if guarded else _VANISHING_RIDGE) / dataset.observations
+    strength = (WEAK_RIDGE if guarded else _VANISHING_RIDGE) / dataset.observations
     weight, weakest = float(dataset.class_totals.sum()), 1.0
     ridge, observation = strength * weight * unit**2 * estimate.separated, weight / dataset.observations
     for index, each in enumerate(solutions):

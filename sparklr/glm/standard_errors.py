@@ -22,14 +22,16 @@ _AFFORDABLE = 2e12
 _FEW_CLUSTERS = 50
 
 
-def ruled_out(engine: Engine, reg: float) -> str | None:
+def ruled_out(engine: Engine, reg: float, needs_hessian: bool = True) -> str | None:
     """Say why there will be no standard errors, where that is known before the fit."""
     problem, dataset = engine.problem, engine.dataset
     dense = dataset.stats.share.sum() * engine.plan.size / dataset.encoder.width
     reasons = {
         "`std_errors` is 'none'.": problem.std_errors == "none",
         "The penalty biases the estimates, so the usual errors would mislead.": reg > 0,
-        f"The model has {engine.plan.size:,} coefficients, too many for an exact Hessian.": not engine.plan.narrow,
+        f"The model has {engine.plan.size:,} coefficients, too many for an exact Hessian.": (
+            needs_hessian and not engine.plan.narrow
+        ),
         "sgd stops short of the optimum, where errors are defined. Use another solver.": engine.plan.stochastic,
         "Class weights are not frequencies, so only `std_errors='robust'` gives valid errors.": (
             engine.dataset.encoding.class_weight is not None and not is_sandwich(engine)
@@ -110,6 +112,8 @@ def uncertainty_of(engine: Engine, estimate: Estimate) -> Uncertainty | str:
     formulation, dataset, clustering = estimate.formulation, engine.dataset, None
     if estimate.complete:
         return "The classes are perfectly separated."
+    if estimate.covariances is not None:
+        return Uncertainty(estimate, estimate.covariances)
     if not estimate.converged or estimate.optima is None:
         return "The fit did not converge."
     if formulation.bounds is not None and (_at_bound(estimate) or formulation.family.shift_invariant):

@@ -82,6 +82,16 @@ class Plane:
 
 
 @dataclass(frozen=True)
+class LearnedPenalty:
+    """How much a curve or a term's levels were shrunk. For one-vs-rest, these are means over the classes."""
+
+    term: str
+    kind: str  # "curve", or "up" or "down" if monotone; "random"; or "levels" for a category that `smooth` shrinks
+    strength: float  # one over the prior variance: of a level's coefficient, or of a curve's value over the rows
+    df: float  # the effective degrees of freedom
+
+
+@dataclass(frozen=True)
 class FitResult:
     converged: bool
     stop_reason: str
@@ -122,6 +132,8 @@ class FitResult:
     features: list[Feature] = field(default_factory=list)  # in the model's order
     cluster: str | None = None  # the column within whose values the errors allow for dependence
     clusters: int | None = None
+    penalties: list[LearnedPenalty] = field(default_factory=list)
+    random_effects: dict[str, float] = field(default_factory=dict)  # each term's standard deviation
 
     def __repr__(self) -> str:
         names = ("converged", "method", "rows", "iterations", "train_metrics", "holdout_metrics")

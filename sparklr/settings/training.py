@@ -35,6 +35,7 @@ class ColumnSettings(Settings):
     hash_bits: int = setting(20, "Hashed columns share 2^N buckets.", "N", ge=1, le=24)
     degree: int = setting(1, "Add all products of the numeric columns, up to this degree.", "N", ge=1, le=20)
     interactions: Names = setting((), "Pairs of features to multiply or cross.", "A:B,...")
+    smooth: bool = setting(False, "Give every number a curve and shrink every category, by learned amounts.")
     missing: Literal["impute", "drop", "error"] = setting(
         "impute",
         "For missing values: use the mean plus an indicator, or a (missing) level; drop the row; or stop.",

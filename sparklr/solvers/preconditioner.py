@@ -23,6 +23,8 @@ _ORTHANT_DAMPING = 0.03
 
 def preconditioner_for(run: SolverRun, curvature: np.ndarray | float, coarse: "CoarseSolver | None") -> Preconditioner:
     """Build the preconditioner from ``curvature``, an estimate of the diagonal of the loss's Hessian."""
+    if run.preconditioner is not None:
+        return run.preconditioner
     loss, penalty = run.objective.loss, run.objective.penalty
     diagonal = np.broadcast_to(curvature + penalty.l2, run.point.shape)
     precondition = (lambda vector, free: vector / diagonal[free]) if coarse is None else coarse.with_diagonal(diagonal)

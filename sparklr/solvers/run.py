@@ -66,6 +66,7 @@ class SolverRun:
     hessian: np.ndarray | None = None  # an estimate to start from
     curvature: np.ndarray | float = 0.25  # an estimate of the diagonal of the loss's Hessian
     coarse: CoarseSpace | None = None  # for L-BFGS's preconditioner
+    preconditioner: Callable[[np.ndarray, Any], np.ndarray] | None = None  # in place of L-BFGS's own
     iteration: int = 0
     step: float = 0.0  # the step length in use, for solvers that adapt one
     latest: Evaluation | None = None

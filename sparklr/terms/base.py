@@ -1,6 +1,6 @@
 """What a term is: a part of a model that is summarised over the rows, fitted, and lowered to operations."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -18,6 +18,8 @@ class FittedTerm:
 
     name: str
     groups: tuple[Group, ...]
+    # What is learned of the first group: "curve", or "up" or "down" for a monotone one; "random"; or "levels".
+    penalty: str | None = None
 
     @property
     def size(self) -> int:
@@ -60,6 +62,8 @@ class FitContext:
 
     weight: float  # of the training rows
     correction: float  # turns a standard deviation into the unit that `reg` penalises in
+    terms: Sequence[Term] = ()  # the model's
+    contrasts: int = 1  # one less than the classes
     fitted: dict[Term, tuple[FittedTerm, ColumnStats]] = field(default_factory=dict)
 
     def stats(self, stored: Moments) -> ColumnStats:

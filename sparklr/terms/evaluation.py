@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from sparklr.data.block import Block
 from sparklr.data.inputs import Input, NumberColumn
 from sparklr.linalg.column_blocks import Codes, Sparse
+from sparklr.terms.level_index import places_among
 from sparklr.terms.ops import (
     Bucket,
     Cross,
@@ -73,9 +74,9 @@ class Evaluator:
         """Return each row's code, and each code's place. Only the block's distinct values are looked up."""
         if op not in self._coded:
             match op:
-                case LookUp(column, levels):
+                case LookUp(column):
                     coded = self.block.categories[self.slots[column]]
-                    codes, places = coded.codes, pc.index_in(coded.levels, levels)
+                    codes, places = coded.codes, places_among(op, coded.levels)
                 case Bucket(_, value, edges, by_interval):
                     values = self.scalar(value)
                     intervals = np.searchsorted(edges, values, side="right") + np.isnan(values)

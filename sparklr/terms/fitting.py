@@ -34,7 +34,8 @@ def fit_encoder(
     class_weight: Mapping[str, float] | None,
 ) -> tuple[Encoder, ColumnStats]:
     """``statistics`` are those of the first pass. Terms that need no more than them cost no further pass."""
-    context, first_pass = FitContext(float(statistics.labels.weight.sum()), correction), statistics.by_input(spec)
+    labels, first_pass = statistics.labels, statistics.by_input(spec)
+    context = FitContext(float(labels.weight.sum()), correction, terms, max(len(labels.values) - 1, 1))
     # Infinite values are already refused, so only the transforms' bounds are left to check.
     if checks := {check: fault for check, fault in checks_for(tuple(terms)).items() if check.bound is not None}:
         blocks.aggregate(count_failures, spec, checks).refuse_faults()

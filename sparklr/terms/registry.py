@@ -7,10 +7,12 @@ from sparklr.terms.arguments import Arguments
 from sparklr.terms.base import Term
 from sparklr.terms.bins import Bins
 from sparklr.terms.category import Category
+from sparklr.terms.curve import Curve
 from sparklr.terms.hashed import Hashed
 from sparklr.terms.number import Number
 from sparklr.terms.ops import DOMAINS
 from sparklr.terms.polynomial import Polynomial
+from sparklr.terms.random import Random
 
 FUNCTIONS: dict[str, Callable[[Arguments], Term]] = {
     **dict.fromkeys(DOMAINS, Number.of_transform),
@@ -19,6 +21,8 @@ FUNCTIONS: dict[str, Callable[[Arguments], Term]] = {
     "poly": Polynomial.of,
     "C": Category.of,
     "bins": Bins.of,
+    "s": Curve.of,
+    "random": Random.of,
     "hash": Hashed.of_levels,
     "words": Hashed.of_words,
 }

@@ -18,6 +18,7 @@ from sparklr.terms.fitting import inputs_for
 from sparklr.terms.hashed import Hashed
 from sparklr.terms.interaction import Interaction
 from sparklr.terms.number import Number
+from sparklr.terms.shrunk import smoothed
 from sparklr.terms.vector import Vector
 from sparklr.workflows.data.formula import formula_terms, mentioned
 from sparklr.workflows.data.guards import is_named_as_id
@@ -97,7 +98,7 @@ def choose_terms(selection: Table, settings: FitSettings, notes: list[str]) -> t
         )
         fix = flags if settings.formula is None else f"write C({ids[0]}) or random({ids[0]})"
         notes.append(f"Fitted {listing(ids)} as a quantity, with one slope. For an effect of each id, {fix}.")
-    return tuple(dict.fromkeys(terms))
+    return tuple(dict.fromkeys(smoothed(terms) if settings.smooth else terms))
 
 
 def _listed_terms(selection: Table, settings: FitSettings, notes: list[str]) -> list[Term]:

@@ -20,6 +20,7 @@ from sparklr.settings.training import FitSettings
 from sparklr.storage.location import redact
 from sparklr.tables.base import Kind, Table
 from sparklr.terms.fitting import inputs_for
+from sparklr.terms.shrunk import unlimited_levels
 from sparklr.workflows.data import guards
 from sparklr.workflows.data.columns import choose_terms, may_be_text, with_roles
 from sparklr.workflows.data.holdout import choose_split, microseconds, without_holdout
@@ -43,6 +44,7 @@ def load(data: Any, settings: FitSettings, segment: str | None = None, whole: bo
     dense_width = sum(all(isinstance(each, NumberColumn) for each in inputs_for([term])) for term in terms)
     spec = ModelSpec(inputs_for(terms), *roles, split, settings.missing, keyed, segment, trials, dense_width)
     spec = replace(spec, cluster=settings.cluster, half_life=microseconds(settings.half_life))
+    spec = replace(spec, unlimited=unlimited_levels(terms))
     kinds = {name: str(selection.kind(name)) for name in spec.feature_columns}
     types = {name: selection.sql_type(name) for name in spec.feature_columns}
     fields = {name: path for name in kinds if name in selection.derived and (path := selection.path_to(name))}

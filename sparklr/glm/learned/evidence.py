@@ -1,0 +1,98 @@
+"""Choosing one term's variances to maximise the marginal likelihood of a quadratic model.
+
+With the other terms integrated out, the rows' log-likelihood for a term's coefficients is ``aᵀb - bᵀAb / 2``, which
+is known as the cavity. Under ``b ~ N(0, Σ)`` with ``Σ = Σⱼ θⱼ Kⱼ``, let ``P = (I + AΣ)⁻¹A`` and ``u = (I + AΣ)⁻¹a``.
+Twice the log marginal likelihood is ``aᵀΣu - log det(I + AΣ)``, its slope by ``θⱼ`` is ``uᵀKⱼu - tr(PKⱼ)``, and its
+expected curvature is ``tr(PKᵢPKⱼ)``. Fisher scoring on those has the fixed point of Fellner and Schall's update, but
+reaches it in a few steps, and reaches a variance of zero exactly.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lu_factor, lu_solve, solve_triangular
+
+from sparklr.objective.quadratic import cholesky_damped
+
+# The largest variance on the scale of the log-odds, which only separated classes reach.
+MOST_VARIANCE = 400.0
+_STEPS = 8
+_NEGLIGIBLE_GAIN = 1e-4
+# A step of a monotone curve that would go the wrong way is held by this multiple of the largest precision.
+_TIE = 1e4
+
+
+@dataclass(frozen=True)
+class Cavity:
+    precision: np.ndarray  # A; or its diagonal, if that is all there is
+    pull: np.ndarray  # a
+
+
+def best_variances(cavity: Cavity, components: np.ndarray, start: np.ndarray, least: float) -> tuple[np.ndarray, float]:
+    """Return better variances, and the log marginal likelihood that they gain. The first is at least ``least``."""
+    floor, identity = np.r_[least, np.zeros(len(start) - 1)], np.eye(len(cavity.pull))
+
+    def evaluate(variances: np.ndarray) -> tuple[float, np.ndarray, tuple[np.ndarray, np.ndarray]]:
+        covariance = np.tensordot(variances, components, 1)
+        factor = lu_factor(identity + cavity.precision @ covariance, check_finite=False)
+        u = lu_solve(factor, cavity.pull, check_finite=False)
+        return float(cavity.pull @ covariance @ u - np.log(np.abs(factor[0].diagonal())).sum()) / 2, u, factor
+
+    variances, (value, u, factor) = start, evaluate(start)
+    first = value
+    for _ in range(_STEPS):
+        products = lu_solve(factor, cavity.precision, check_finite=False) @ components
+        slope = components @ u @ u - np.trace(products, axis1=1, axis2=2)
+        information = np.einsum("aij,bji->ab", products, products)
+        step = np.minimum(_bounded_step(information, slope, floor - variances), MOST_VARIANCE - variances)
+        if not slope @ step > 4 * _NEGLIGIBLE_GAIN:
+            break
+        for length in (1, 0.5, 0.1, 0.01):
+            if (trial := evaluate(moved := np.maximum(variances + length * step, floor)))[0] > value:
+                variances, (value, u, factor) = moved, trial
+                break
+        else:
+            break
+    return variances, value - first
+
+
+def _bounded_step(curvature: np.ndarray, slope: np.ndarray, lowest: np.ndarray) -> np.ndarray:
+    """Maximise ``slopeᵀd - dᵀ curvature d / 2`` over ``d ≥ lowest``."""
+    from scipy.optimize import nnls
+
+    scale = np.maximum(curvature.diagonal(), 1e-200) ** -0.5
+    lower = cholesky_damped(curvature * scale * scale[:, None] + 1e-10 * np.eye(len(scale)))
+    target = solve_triangular(lower, scale * (slope - curvature @ lowest), lower=True, check_finite=False)
+    return lowest + scale * nnls(lower.T, target, maxiter=30 * len(scale))[0]
+
+
+def best_level_variance(cavity: Cavity, start: float, least: float) -> tuple[float, float]:
+    """Do as ``best_variances`` does, for levels that are independent of each other."""
+    precision, squares = cavity.precision, np.mean(cavity.pull**2, axis=0)
+
+    def value(variance: float) -> float:
+        spread = 1 + variance * precision
+        return len(cavity.pull) * float(np.sum(variance * squares / spread - np.log(spread))) / 2
+
+    variance = start
+    for _ in range(_STEPS):
+        kept = 1 / (1 + variance * precision)
+        p = precision * kept
+        step = (squares @ kept**2 - p.sum()) / max(p @ p, 1e-200)
+        variance = float(np.clip(variance + step, max(least, variance / 10), MOST_VARIANCE))
+        if abs(step) < 1e-4 * variance:
+            break
+    return variance, value(variance) - value(start)
+
+
+def precision_root(covariance: np.ndarray) -> np.ndarray:
+    """Return ``R`` such that ``RᵀR`` is the inverse of ``covariance``."""
+    lower = cholesky_damped(covariance)
+    return solve_triangular(lower, np.eye(len(lower)), lower=True, check_finite=False)
+
+
+def ties(root: np.ndarray, cavity: Cavity, rises: np.ndarray) -> np.ndarray:
+    """Return the root of a precision for each step of a monotone curve: huge where the best such curve is flat."""
+    precision, from_steps = cavity.precision + root.T @ root, np.linalg.inv(rises)
+    steps = _bounded_step(from_steps.T @ precision @ from_steps, cavity.pull @ from_steps, np.zeros(len(rises)))
+    return np.sqrt(_TIE * precision.diagonal().max()) * (steps <= 0)

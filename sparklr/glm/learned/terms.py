@@ -1,0 +1,92 @@
+"""What is assumed of a learned term: its coefficients are normal, with a covariance ``Σ variance · component``."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sparklr.glm.dataset import Dataset
+from sparklr.terms.ops import Interpolate
+
+_DIRECTIONS = {"up": 1, "down": -1}
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedTerm:
+    """Each component is scaled so that its variance is that of the term's effect on the log-odds, over the rows."""
+
+    name: str
+    kind: str  # as in `FittedTerm.penalty`
+    columns: np.ndarray  # those that are free
+    shapes: np.ndarray | None = None  # a curve's components, roughest first; levels have only the identity
+    unit: float = 1.0  # the size of the number that a level's slope multiplies
+    anchor: int | None = None  # the column at which a curve is held at 0, as the intercept sets its height
+
+    @property
+    def n_variances(self) -> int:
+        return 1 if self.shapes is None else len(self.shapes)
+
+    @property
+    def is_random(self) -> bool:
+        return self.kind == "random"
+
+    @cached_property
+    def components(self) -> np.ndarray:
+        return np.eye(len(self.columns))[None] / self.unit**2 if self.shapes is None else self.shapes
+
+    @cached_property
+    def rises(self) -> np.ndarray | None:
+        """For a monotone curve, the matrix that gives the steps between knots, none of which may be negative."""
+        if self.kind not in _DIRECTIONS or self.anchor is None:
+            return None
+        steps = np.diff(np.eye(len(self.columns) + 1), axis=0)
+        return _DIRECTIONS[self.kind] * np.delete(steps, np.searchsorted(self.columns, self.anchor), axis=1)
+
+    def from_steps(self, steps: np.ndarray) -> np.ndarray:
+        """Return a monotone curve's coefficients. Running sums keep them monotone to the last digit."""
+        assert self.anchor is not None
+        heights = _DIRECTIONS[self.kind] * np.cumsum(np.insert(steps, 0, 0, axis=1), axis=1)
+        place = int(np.searchsorted(self.columns, self.anchor))
+        return np.delete(heights - heights[:, [place]], place, axis=1)
+
+
+def learned_terms(dataset: Dataset, pinned: np.ndarray, covered: np.ndarray) -> list[LearnedTerm]:
+    """``covered`` flags the columns that have a penalty already. A term that is covered all through is left out."""
+    terms, stats = [], dataset.stats
+    for term, span in zip(dataset.encoder.terms, dataset.encoder.spans, strict=True):
+        if term.penalty is None:
+            continue
+        group = term.groups[0]
+        columns = np.arange(span.start, span.start + group.size)
+        if (covered | pinned)[columns].all():
+            continue
+        if isinstance(group, Interpolate):
+            middle = len(columns) // 2
+            shapes = _curve_shapes(np.asarray(group.knots), stats.mean[columns], middle)
+            terms.append(
+                LearnedTerm(term.name, term.penalty, np.delete(columns, middle), shapes, 1, span.start + middle)
+            )
+        else:
+            unit = np.sqrt(np.sum(stats.mean[columns] ** 2 + stats.deviation[columns] ** 2))
+            terms.append(LearnedTerm(term.name, term.penalty, columns[~pinned[columns]], unit=float(unit)))
+    return terms
+
+
+def _curve_shapes(knots: np.ndarray, shares: np.ndarray, anchor: int) -> np.ndarray:
+    """Return the covariances of a random walk, a smooth bend and a straight line, over the knots but the anchor.
+
+    The first two run over the knots' ranks, so that skew and outliers do not matter to them. As each has its own
+    variance, a curve can be as rough as a staircase, or exactly the slope that a plain number would get.
+    """
+    size, shares = len(knots), shares / shares.sum()
+    ranks, walk = np.arange(size, dtype=float), np.tri(size, size - 1, -1)
+    line = (knots / np.abs(knots).max())[:, None]
+    rank_line = (ranks - shares @ ranks)[:, None]
+    bend = np.maximum(ranks[:, None] - ranks[1:-1], 0)
+    bend -= rank_line * ((shares * rank_line.T) @ bend) / (shares @ rank_line**2)
+    shapes = []
+    for factor in [walk, bend, line] if size > 2 else [walk]:
+        spread = shares @ (factor - shares @ factor) ** 2
+        anchored = np.delete(factor - factor[anchor], anchor, axis=0)
+        shapes.append(anchored @ anchored.T / spread.sum())
+    return np.array(shapes)
