@@ -1,6 +1,6 @@
 """Why a row has its score: what each feature adds to its log-odds, against the average training row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from sparklr.model.scorer import Scorer
 from sparklr.terms.evaluation import Evaluator
 
 BASE, OFFSET, CLASS, AGAINST = "(base)", "(offset)", "(class)", "(against)"
-REASON = pa.struct([("feature", pa.string()), ("contribution", pa.float64())])
+REASONS = pa.list_(pa.struct([("feature", pa.string()), ("contribution", pa.float64())]))
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Explainer:
     def table(self, batches: Sequence[pa.RecordBatch]) -> pa.Table:
         classes = [] if self.scorer.family.one_output else [CLASS, AGAINST][: 1 + self.scorer.family.shift_invariant]
         labels, parts = pa.array(self.scorer.classes.values), []
-        for one in self._explained(batches):
+        for one in (self.explain(rows) for _, rows in packed(self.scorer, batches)):
             mask = one.unscorable if one.unscorable.any() else None
             named = [labels.take(pa.array(each, mask=mask)) for each in one.outputs[: len(classes)]]
             parts.append([*named, *(pa.array(values, mask=mask) for values in (one.base, *one.contributions))])
@@ -61,23 +61,8 @@ class Explainer:
         columns = [pa.chunked_array([part[at] for part in parts], kind) for at, kind in enumerate(types)]
         return pa.Table.from_arrays(columns, [*classes, BASE, *self.features])
 
-    def reasons(self, batch: pa.RecordBatch, count: int) -> pa.Array:
-        """Return a list for each row: its ``count`` largest contributions, of either sign, with their features."""
-        names, lists = pa.array(self.features), [pa.array([], pa.list_(REASON))]
-        for one in self._explained([batch]):
-            scorable = np.flatnonzero(~one.unscorable)
-            chosen = _largest(one.contributions, count)[scorable]
-            fields = names.take(chosen.ravel()), one.contributions[chosen, scorable[:, None]].ravel()
-            starts = np.append(0, np.cumsum(~one.unscorable) * chosen.shape[1]).astype(np.int32)
-            values = pa.StructArray.from_arrays(fields, fields=list(REASON))
-            lists.append(pa.ListArray.from_arrays(starts, values, mask=pa.array(one.unscorable)))
-        return pa.concat_arrays(lists)
-
-    def _explained(self, batches: Sequence[pa.RecordBatch]) -> Iterator[Explanation]:
-        return (self._explain(rows) for _, rows in packed(self.scorer, batches))
-
     @np.errstate(invalid="ignore", over="ignore")
-    def _explain(self, rows: Evaluator) -> Explanation:
+    def explain(self, rows: Evaluator) -> Explanation:
         block, design, n_terms = rows.block, self.whole.design(rows), self.averages.shape[1]
         bases = self.scorer.coef[:, 0] + self.averages.sum(axis=1)
         if self.scorer.family.one_output:
@@ -101,6 +86,39 @@ class Explainer:
         for check in self.scorer.checks:
             unscorable |= rows.scalar(check) > 0
         return Explanation(base, parts, unscorable if block.broken is None else unscorable | block.broken, outputs)
+
+
+@dataclass(frozen=True)
+class Reasons:
+    """Lists each row's ``count`` largest contributions, of either sign, with their features."""
+
+    explainer: Explainer
+    count: int
+
+    def __call__(self, rows: Evaluator) -> pa.Array:
+        one = self.explainer.explain(rows)
+        scorable = np.flatnonzero(~one.unscorable)
+        chosen = _largest(one.contributions, self.count)[scorable]
+        fields = (
+            pa.array(self.explainer.features).take(chosen.ravel()),
+            one.contributions[chosen, scorable[:, None]].ravel(),
+        )
+        starts = np.append(0, np.cumsum(~one.unscorable) * chosen.shape[1]).astype(np.int32)
+        values = pa.StructArray.from_arrays(fields, fields=list(REASONS.value_type))
+        return pa.ListArray.from_arrays(starts, values, mask=pa.array(one.unscorable))
+
+
+class FoundReasons:
+    """Collects the reasons of the blocks that it is shown, as they are scored."""
+
+    def __init__(self, reasons: Reasons) -> None:
+        self._reasons, self._lists = reasons, [pa.array([], REASONS)]
+
+    def __call__(self, rows: Evaluator) -> None:
+        self._lists.append(self._reasons(rows))
+
+    def joined(self) -> pa.Array:
+        return pa.concat_arrays(self._lists)
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Scoring Arrow batches, in a task or on the driver. Every NumPy route comes through here."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +13,18 @@ from sparklr.model.feed import Counts
 from sparklr.model.scorer import Scorer
 from sparklr.terms.evaluation import Evaluator
 
+Watcher = Callable[[Evaluator], None]  # is shown each block of rows, so that they need not be packed again
 
-def log_probabilities(scorer: Scorer, batches: Sequence[pa.RecordBatch], counts: Counts | None = None) -> np.ndarray:
+
+def log_probabilities(
+    scorer: Scorer, batches: Sequence[pa.RecordBatch], counts: Counts | None = None, watch: Watcher | None = None
+) -> np.ndarray:
     """Return an array shaped (classes, n_rows), with NaN for an unscorable row, and add the rows to ``counts``."""
     margins = [np.zeros((len(scorer.coef), 0))]
     for batch, rows in packed(scorer, batches):
         margins.append(scorer.margin(rows))
+        if watch is not None:
+            watch(rows)
         if counts is not None:
             counts.rows += len(batch)
             counts.unscorable += int(np.isnan(margins[-1][0]).sum())
@@ -27,13 +33,15 @@ def log_probabilities(scorer: Scorer, batches: Sequence[pa.RecordBatch], counts:
     return scorer.family.log_proba(np.hstack(margins))
 
 
-def margin_rows(scorer: Scorer, batch: pa.RecordBatch) -> pa.StructArray:
+def margin_rows(scorer: Scorer, batch: pa.RecordBatch, watch: Watcher | None = None) -> pa.StructArray:
     """Return each row's margins, and whether each of its categories has a level that training never saw."""
     margins = [np.zeros((len(scorer.coef), 0))]
     groups = list(scorer.encoder.unseen_columns)
     flags = [np.zeros((len(groups), 0), bool)]
     for _, rows in packed(scorer, [batch]):
         margins.append(scorer.margin(rows))
+        if watch is not None:
+            watch(rows)
         new = [rows.index(group.index) == group.size for group in groups]
         flags.append(np.array(new, bool).reshape(-1, rows.block.n_rows))
     unseen = {f"unseen{index}": pa.array(rows) for index, rows in enumerate(np.hstack(flags))}

@@ -17,6 +17,7 @@ class ScoreSettings(DataSettings):
     output: Path = setting(..., "The folder to write Parquet files in.", "PATH")
     keep: Names | None = setting(None, "The data's columns to copy beside the scores.", shown="all")
     partition_by: Names = setting((), "Write a folder for each value of these columns, and leave other folders alone.")
+    explain: int | None = setting(None, "Add each row's N strongest `reasons`.", "N", ge=1, le=100)
     overwrite: bool = setting(False, "Replace earlier scores in that folder, or in the partitions that are written.")
     force: bool = setting(False, "Score an empty or broken feed anyway.")
 

@@ -3,6 +3,7 @@
 import logging
 import posixpath
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,6 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import NullType
 
 from sparklr.errors import InputError, listing, type_name
+from sparklr.model.explanation import Explainer, Reasons
 from sparklr.model.feed import BROKEN, Counts, faults, warn_of_faults
 from sparklr.model.fitted import FittedModel
 from sparklr.settings.applying import ScoreSettings
@@ -90,6 +92,8 @@ def _planned(
     else:
         keys = [*settings.partition_by, *(name for name, _ in in_path(folder))]
         plan = ScoringPlan.keeping(fitted, selection, version, settings.keep, keys).into(folder)
+    if settings.explain is not None:
+        plan = replace(plan, reasons=Reasons(Explainer.of(fitted), settings.explain))
     if not settings.partition_by:
         return plan, publishing(folder, settings.overwrite)
     plan, partitions = plan.partitioned(settings.partition_by)

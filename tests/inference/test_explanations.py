@@ -3,13 +3,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pytest import approx
 
 import sparklr
 from sparklr.errors import InputError
-from sparklr.model.explanation import Explainer
+from sparklr.model.explanation import Explainer, Reasons
 from tests.local import by_term, fit
+from tests.scoring.scorers import ROUTES, run_score, write
 
 SETTINGS = {"features": "x,z,a,b,v,h", "interactions": "a:b,a:x,x:z", "hash": "h", "hash_bits": 6}
 
@@ -80,13 +82,32 @@ def test_a_softmax_of_two_classes_has_the_binary_importances():
 def test_reasons_are_the_largest_contributions_and_unscorable_rows_have_none(count):
     model, rows = fit(shop(0), offset="o", **SETTINGS), new_rows()
     rows.iloc[1, rows.columns.get_loc("x")] = np.inf
-    [batch] = pa.Table.from_pandas(rows).select(model.fitted.scorer.spec.columns).to_batches()
-    reasons, parts = Explainer.of(model.fitted).reasons(batch, count).to_pylist(), model.explain(rows).to_pylist()
+    [batch], scorer = pa.Table.from_pandas(rows).to_batches(), model.fitted.scorer
+    reasons = Reasons(Explainer.of(model.fitted), count)(scorer.encoder.evaluator(scorer.pack(batch))).to_pylist()
+    parts = model.explain(rows).to_pylist()
     assert reasons.pop(1) is None and set(parts.pop(1).values()) == {None}
     for found, row in zip(reasons, parts, strict=True):
         expected = sorted(list(row.items())[1:], key=lambda item: -abs(item[1]))[:count]
         assert [(one["feature"], one["contribution"]) for one in found] == expected
     assert model.explain(rows[:0]).shape == (0, len(parts[0]))
+
+
+@pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
+def test_score_writes_the_reasons(route, spark, tmp_path):
+    model = fit(shop(0), formula="label ~ log(w) + a * b + z")
+    rows = new_rows()[["w", "a", "b", "z"]].reset_index(drop=True).reset_index()
+    rows.loc[0, "w"] = -1
+    run_score(model, write(rows, tmp_path), tmp_path / "out", 3, explain=2, keep="index", **route)
+    scores = pq.read_table(tmp_path / "out").sort_by("index")
+    assert scores.column_names == ["index", "prediction", "probability", "reasons", "model_version"]
+    assert spark.read.parquet(str(tmp_path / "out")).where("size(reasons.feature) = 2").count() == len(rows) - 1
+    (unscorable, *reasons), parts = scores["reasons"].to_pylist(), model.explain(rows[1:]).drop(["(base)"]).to_pylist()
+    assert unscorable is None
+    for found, row in zip(reasons, parts, strict=True):
+        strongest = sorted(row, key=lambda name: -abs(row[name]))[:2]
+        assert found == [{"feature": name, "contribution": approx(row[name])} for name in strongest]
+    with pytest.raises(InputError, match="already has 'reasons'"):
+        run_score(model, write(rows.assign(reasons=1), tmp_path), tmp_path / "out", explain=2, **route)
 
 
 def test_a_model_of_format_1_opens_and_says_what_it_lacks():

@@ -16,6 +16,7 @@ from sparklr.backports import parquet_writer
 from sparklr.errors import InputError
 from sparklr.export.mllib import SPARK_SCHEMA
 from sparklr.export.sql_text import labels
+from sparklr.model.explanation import REASONS, FoundReasons, Reasons
 from sparklr.model.feed import Counts
 from sparklr.model.margins import as_lists, log_probabilities
 from sparklr.model.scorer import Scorer
@@ -24,7 +25,7 @@ from sparklr.spark.parquet.plan import plan as split
 from sparklr.spark.parquet.reading import Reader
 from sparklr.spark.parquet.subsets import IndexQuery
 from sparklr.spark.passes.jobs import Handles
-from sparklr.spark.scoring.plan import VERSION_COLUMN, ScoringPlan
+from sparklr.spark.scoring.plan import REASONS_COLUMN, REASONS_TYPE, VERSION_COLUMN, ScoringPlan
 from sparklr.spark.selection import kind_of
 from sparklr.spark.session import Limits
 from sparklr.spark.shipping import ship
@@ -79,12 +80,15 @@ class FileScorer:
     labels: pa.Array
     version: int | None
     folder: str
+    reasons: Reasons | None
 
     @classmethod
     def of(cls, plan: ScoringPlan, source: pa.Schema, reader: Reader, folder: str) -> "FileScorer":
         scorer = plan.fitted.scorer
         label_type = plan.selection.spark.range(0).selectExpr(labels(scorer.classes)[0]).schema[0].dataType
         added = T.StructType().add("prediction", label_type).add("probability", T.ArrayType(T.DoubleType()))
+        if plan.reasons is not None:
+            added.add(REASONS_COLUMN, REASONS_TYPE)
         if plan.version is not None:
             added.add(VERSION_COLUMN, T.IntegerType())
         texts = pa.array(scorer.classes.texts)
@@ -93,11 +97,12 @@ class FileScorer:
         else:
             classes = texts.cast(to_arrow_type(label_type))
         kept = [field for field in plan.selection.frame.schema if field.name not in plan.left_out]
-        outputs = map(pa.field, added.names, [classes.type, pa.list_(pa.float64()), pa.int32()])
+        types = [classes.type, pa.list_(pa.float64()), *[REASONS] * (plan.reasons is not None), pa.int32()]
+        outputs = map(pa.field, added.names, types)
         # With its own schema in the footer, Spark reads back Vectors and the columns' metadata.
         footer = {SPARK_SCHEMA: T.StructType([*kept, *added]).json()}
         target = pa.schema([*(source.field(field.name) for field in kept), *outputs], footer)
-        return cls(scorer, source, reader, target, classes, plan.version, folder)
+        return cls(scorer, source, reader, target, classes, plan.version, folder, plan.reasons)
 
     def write(self, pieces: list[list[Extent]]) -> tuple[list[str], Counts] | Exception:
         """Write a file for each piece, and return their names. These are random, so attempts cannot clash."""
@@ -113,13 +118,15 @@ class FileScorer:
 
     def _scored(self, batch: pa.RecordBatch, counts: Counts) -> pa.RecordBatch:
         batch, scorer = _as_spark_sees(batch, self.source), self.scorer
-        log_proba = log_probabilities(scorer, [batch.select(scorer.spec.columns)], counts)
+        found = None if self.reasons is None else FoundReasons(self.reasons)
+        log_proba = log_probabilities(scorer, [batch.select(scorer.spec.columns)], counts, found)
         predicted, probability = scorer.predict(log_proba), as_lists(np.exp(log_proba))
         prediction = self.labels.take(pa.array(predicted, mask=predicted < 0))
         counts.withheld += prediction.null_count - probability.null_count
         version = [] if self.version is None else [pa.repeat(pa.scalar(self.version, pa.int32()), len(batch))]
-        kept = batch.select(self.target.names[: -2 - len(version)])
-        return pa.RecordBatch.from_arrays([*kept.columns, prediction, probability, *version], schema=self.target)
+        added = [prediction, probability, *([] if found is None else [found.joined()]), *version]
+        kept = batch.select(self.target.names[: -len(added)])
+        return pa.RecordBatch.from_arrays([*kept.columns, *added], schema=self.target)
 
 
 def _as_spark_sees(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -134,6 +141,7 @@ def _as_spark_sees(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 def _write(path: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
     # Trying a dictionary on floats, which seldom repeat, costs more than all the rest of the writing.
     repeating = [item.name for item in schema if not (pa.types.is_floating(item.type) or item.type.num_fields)]
+    repeating.append(f"{REASONS_COLUMN}.list.element.feature")
     with parquet_writer(path, schema, schema.metadata, use_dictionary=repeating) as writer:
         for group in _row_groups(batches):
             writer.write_table(pa.Table.from_batches(group))

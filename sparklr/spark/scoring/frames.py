@@ -12,10 +12,11 @@ from pyspark.sql import types as T
 from sparklr.data.inputs import VectorColumn
 from sparklr.export import sql
 from sparklr.export.sql_text import NAN, column
+from sparklr.model.explanation import FoundReasons, Reasons
 from sparklr.model.margins import margin_rows
 from sparklr.model.scorer import Scorer
 from sparklr.spark.compat import jvm_model
-from sparklr.spark.scoring.plan import ScoringPlan
+from sparklr.spark.scoring.plan import REASONS_COLUMN, REASONS_TYPE, ScoringPlan
 from sparklr.spark.selection import Selection, arrow_column, is_vector
 from sparklr.spark.session import is_connect
 from sparklr.spark.shipping import ship
@@ -40,13 +41,15 @@ class Scored:
     missing: dict[str, str]  # for each column that is not a vector, the condition that a row has no value
     names: list[str]  # of the table's own columns
     renamed: bool
+    reasons: str | None  # the list of each row's reasons, if those were asked for
 
     def finished(self, frame: DataFrame) -> DataFrame:
-        """Replace the working columns of ``frame``, which is this one or an observed copy, by the two outputs."""
+        """Replace the working columns of ``frame``, which is this one or an observed copy, by the outputs."""
         working = self.frame.columns[len(self.names) :]
-        fields = (f"{self.outcome}.{name} as {name}" for name in ("prediction", "probability"))
-        frame = frame.selectExpr("*", *fields).drop(*working)
-        return frame.toDF(*self.names, "prediction", "probability") if self.renamed else frame
+        outputs = {name: f"{self.outcome}.{name}" for name in ("prediction", "probability")}
+        outputs |= {} if self.reasons is None else {REASONS_COLUMN: self.reasons}
+        frame = frame.selectExpr("*", *(f"{value} as {name}" for name, value in outputs.items())).drop(*working)
+        return frame.toDF(*self.names, *outputs) if self.renamed else frame
 
 
 @dataclass(frozen=True)
@@ -64,14 +67,17 @@ def scored(plan: ScoringPlan) -> Scored:
     """Add the working columns by the fastest route that suits the model. No job is run on the data."""
     scorer, kinds, selection = plan.fitted.scorer, plan.fitted.read_spec.kinds, plan.selection
     table, renamed = _table(selection, scorer.spec.columns)
-    if _suits_sql(scorer, kinds, selection):
+    if plan.reasons is not None:
+        frame, margin, unseen = _by_numpy(scorer, table, plan.reasons)
+    elif _suits_sql(scorer, kinds, selection):
         frame, margin, unseen = _by_sql(scorer, kinds, table)
     else:
         frame, margin, unseen = _by_mllib(scorer, table) or _by_numpy(scorer, table)
     name, outcome = f"{table.prefix}margin", f"{table.prefix}outcome"
     frame = frame.selectExpr("*", f"{margin} as {name}").selectExpr("*", f"{sql.outcome(scorer, name)} as {outcome}")
     missing = {name: sql.missing(table.sql[name], _is_floating(table.types[name])) for name in scorer.scalar_columns}
-    return Scored(frame, outcome, unseen, missing, selection.names, renamed)
+    reasons = None if plan.reasons is None else f"{table.prefix}scores.{REASONS_COLUMN}"
+    return Scored(frame, outcome, unseen, missing, selection.names, renamed, reasons)
 
 
 def _is_floating(data_type: T.DataType) -> bool:
@@ -143,16 +149,22 @@ def _by_mllib(scorer: Scorer, table: _Table) -> _Margins | None:
     return frame.withColumn(raw, vector_to_array(F.col(raw))), f"{raw}[1]" if binary else raw, {}
 
 
-def _by_numpy(scorer: Scorer, table: _Table) -> _Margins:
+def _by_numpy(scorer: Scorer, table: _Table, reasons: Reasons | None = None) -> _Margins:
     ship(table.frame.sparkSession)
     columns, name = scorer.spec.columns, f"{table.prefix}scores"
     flags = {group.name: f"unseen{index}" for index, group in enumerate(scorer.encoder.unseen_columns)}
     returned = T.StructType().add("margin", T.ArrayType(T.DoubleType()))
     for flag in flags.values():
         returned.add(flag, T.BooleanType())
+    if reasons is not None:
+        returned.add(REASONS_COLUMN, REASONS_TYPE)
+
+    fields = returned.names
 
     def margins(rows: pa.Array) -> pa.Array:
-        return margin_rows(scorer, pa.RecordBatch.from_arrays(rows.flatten(), columns))
+        found = None if reasons is None else FoundReasons(reasons)
+        scores = margin_rows(scorer, pa.RecordBatch.from_arrays(rows.flatten(), columns), found)
+        return scores if found is None else pa.StructArray.from_arrays([*scores.flatten(), found.joined()], fields)
 
     frame = _with_arrow_column(table.frame, name, margins, _features(table), returned)
     margin = f"{name}.margin[0]" if scorer.family.one_output else f"{name}.margin"

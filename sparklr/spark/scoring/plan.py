@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from pyspark.sql import types as T
+
 from sparklr.data.names import Names
 from sparklr.errors import InputError, listing
 from sparklr.export.sql_text import string
+from sparklr.model.explanation import Reasons
 from sparklr.model.fitted import FittedModel
 from sparklr.spark.failures import explained
 from sparklr.spark.scoring.partitions import NULL_PARTITION, in_path, partitions_of
@@ -13,6 +16,8 @@ from sparklr.spark.selection import Selection
 from sparklr.storage.location import Location
 
 VERSION_COLUMN = "model_version"
+REASONS_COLUMN = "reasons"
+REASONS_TYPE = T.ArrayType(T.StructType().add("feature", T.StringType()).add("contribution", T.DoubleType()))
 _OUTPUTS = ("prediction", "probability")
 
 
@@ -23,9 +28,11 @@ class ScoringPlan:
     version: int | None = None  # if given, it is written in a column of its own
     left_out: tuple[str, ...] = ()  # the data's columns that are not copied
     partition_by: tuple[str, ...] = ()  # the columns that Spark makes folders of
+    reasons: Reasons | None = None
 
     def __post_init__(self) -> None:
-        added = _OUTPUTS if self.version is None else (*_OUTPUTS, VERSION_COLUMN)
+        added: tuple[str, ...] = _OUTPUTS if self.version is None else (*_OUTPUTS, VERSION_COLUMN)
+        added += (REASONS_COLUMN,) * (self.reasons is not None)
         if taken := [name for name in self.selection.names if name.casefold() in added]:
             raise InputError(f"The data already has {listing(taken)}, which scoring adds. Rename or drop that first.")
 
@@ -34,7 +41,7 @@ class ScoringPlan:
         cls, fitted: FittedModel, selection: Selection, version: int | None, keep: Sequence[str], keys: Sequence[str]
     ) -> "ScoringPlan":
         """Copy just ``keep``, and those of ``keys`` that the data has, in that order. Read only what is needed."""
-        own, added = Names(selection.names), (*_OUTPUTS, VERSION_COLUMN)
+        own, added = Names(selection.names), (*_OUTPUTS, VERSION_COLUMN, REASONS_COLUMN)
         asked = [name for name in keep if name in own or name.casefold() not in added]
         copied = [own.position(name, "`keep` column") for name in (*asked, *(key for key in keys if key in own))]
         # The columns that were appended for a struct's fields stay last.
