@@ -46,6 +46,10 @@ class Blocks(Aggregator, Protocol):
     def result_bytes(self) -> int:
         """The most that one pass may return."""
 
+    @property
+    def bulk_bytes(self) -> int:
+        """The size of a result that every partition can safely return at once. Larger ones should be split."""
+
     def gather_if_small(self, size: int) -> None:
         """Bring the rows to this process if ``size``, their packed size in bytes, is small."""
 

@@ -119,7 +119,7 @@ def uncertainty_of(engine: Engine, estimate: Estimate) -> Uncertainty | str:
     if formulation.bounds is not None and (_at_bound(estimate) or formulation.family.shift_invariant):
         return "The bounds shape the estimates, so the usual errors would mislead."
     if dataset.spec.cluster is not None:
-        count, room = dataset.statistics.clusters.estimate, dataset.blocks.result_bytes
+        count, room = dataset.statistics.clusters.estimate, dataset.blocks.bulk_bytes
         clustering = Clustering(count, dataset.n_rows, dataset.stats.share, room)
     return Uncertainty(estimate, [covariance_at(each, is_sandwich(engine), clustering) for each in estimate.optima])
 

@@ -35,7 +35,7 @@ class Clustering:
     count: float  # an estimate
     n_rows: int
     shares: np.ndarray  # of the rows in which each column is stored
-    result_bytes: int  # the most that one pass may return
+    pass_bytes: int  # of the sums that one pass should return
 
     @property
     def fill(self) -> float:
@@ -54,7 +54,7 @@ def cluster_products(
         scattered = clustering.fill < _SPARSE_SHARE
         scores = replace(scores, scattered=scattered, single=well_conditioned and not scattered)
     nbytes = clustering.count * (8 + free.size * (12 * clustering.fill if scores.scattered else 8 - 4 * scores.single))
-    n_passes = math.ceil(1.2 * nbytes / clustering.result_bytes)
+    n_passes = math.ceil(nbytes / clustering.pass_bytes)
     # Whitening before the product keeps the digits of collinear columns, but costs a product of its own.
     whiten_first = not (well_conditioned or scores.scattered)
     products, count = np.zeros((len(root) if whiten_first else free.size,) * 2), 0

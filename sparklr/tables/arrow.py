@@ -42,6 +42,7 @@ class LocalBlocks:
     fingerprint: tuple[int, int] | None = None
     cores: int = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     result_bytes: int = 1 << 28
+    bulk_bytes: int = 1 << 29
 
     @property
     def on_driver(self) -> Self | None:

@@ -77,8 +77,8 @@ def test_every_way_of_summing_matches_statsmodels(n_classes, way, monkeypatch):
                 largest.append(len(sums.merged()[0]))
             return sums
 
-    room = 1 << 28 if way == "whole" else 40_000
-    monkeypatch.setattr(Partitioned, "_blocks", staticmethod(lambda parts: Narrow(parts, cores=1, result_bytes=room)))
+    room = 1 << 28 if way == "whole" else 30_000
+    monkeypatch.setattr(Partitioned, "_blocks", staticmethod(lambda parts: Narrow(parts, cores=1, bulk_bytes=room)))
     monkeypatch.setattr(clustered, "_MANY_VALUES", 0 if way in ("32 bits", "sparse") else 1 << 22)
     monkeypatch.setattr(clustered, "_SPARSE_SHARE", 0.9 if way == "sparse" else 0)
     monkeypatch.setattr(clustered, "_WAITING_VALUES", 100)

@@ -51,6 +51,11 @@ class SparkBlocks:
         self._choice: Choice | None = None  # made by the first pass, since making it may run jobs
         self._once = once
 
+    @property
+    def bulk_bytes(self) -> int:
+        """The JVM copies a result several times, and by default has 1 GB. Many tasks' results merge by a tree."""
+        return min((96 << 20) // self.cores if self.cores <= 8 else 32 << 20, self.result_bytes)
+
     def __enter__(self) -> Self:
         sweep_driver(self._spark)
         self._untag = tag_jobs(self._spark, self._tag)
