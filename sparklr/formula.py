@@ -69,7 +69,7 @@ class Formula:
         text, context = "".join(masked), {"__formulaic_variables_available__": [chr(_FIRST_LETTER + at) for at in dot]}
         if _most_terms(text, len(dot)) > 20 * MAX_TERMS:
             raise self.error(
-                (self.start, len(text)), f"the interactions are too many; the limit is {MAX_TERMS:,} terms."
+                (self.start, len(text)), "the products are too many to expand. Lower the order of the interactions:"
             )
         try:
             terms: Any = DefaultFormulaParser().get_terms("y ~" + text, context=context)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.data.arrays import Coded, as_floats, as_matrix
-from sparklr.data.inputs import LevelColumn
+from sparklr.data.inputs import LevelColumn, VectorColumn
 from sparklr.data.levels import refuse_other_encodings, refuse_rounded_ids
 from sparklr.data.spec import ModelSpec
 from sparklr.data.vectors import Vectors
@@ -90,7 +90,13 @@ def pack_features(batch: pa.RecordBatch, spec: ModelSpec) -> Block:
                 block.flag(feature.name, "null vectors", batch[feature.name].is_null().to_numpy(zero_copy_only=False))
             if not np.isfinite(packed.values.sum()):
                 totals = packed.part.matrix @ np.ones(len(packed.part.columns))
-                block.flag(feature.name, "NaN, null or infinite values in a vector", ~np.isfinite(totals))
+                block.flag(
+                    feature.name,
+                    "NaN, null or infinite values in a vector"
+                    if isinstance(feature, VectorColumn)
+                    else "infinite values",
+                    ~np.isfinite(totals),
+                )
     if spec.offset is not None:
         block.offset = as_floats(batch[spec.offset], spec.offset)
         block.flag(spec.offset, "missing or infinite offsets", ~np.isfinite(block.offset))

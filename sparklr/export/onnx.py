@@ -146,6 +146,8 @@ class _Lowering:
                 total = graph.op("Add", given, 1.0)
                 scaled = graph.op("Mul", graph.op("Log", total), graph.op("Div", given, graph.op("Sub", total, 1.0)))
                 return graph.op("Where", graph.op("Equal", total, 1.0), given, scaled)
+            case Function("minus", value, (constant,)):
+                return graph.op("Sub", self.scalar(value), constant)
             case Function(function, value):
                 return graph.op(function.title(), self.scalar(value))
             case IsInvalid(value, bound, inclusive):

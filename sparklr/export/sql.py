@@ -120,6 +120,8 @@ class Lowering:
             case Function("clip", value, (low, high)):
                 # To Spark, NaN is larger than any number, so `least` alone would lose it.
                 return f"-greatest(-greatest({self._scalar(value)}, {double(low)}), {double(-high)})"
+            case Function("minus", value, (constant,)):
+                return f"({self._scalar(value)} - {double(constant)})"
             case Function(function, value):
                 return f"coalesce({'ln' if function == 'log' else function}({self._scalar(value)}), {NAN})"
             case IsInvalid(value, bound, inclusive):

@@ -23,6 +23,7 @@ from sparklr.glm.plan import SolverOptions, plan_solver
 from sparklr.glm.problem import Problem
 from sparklr.glm.tuning import robust_units, tune
 from sparklr.metrics.summary import Metrics, summarise
+from sparklr.model.aliased_effects import shared_out
 from sparklr.model.alignment import aligned
 from sparklr.model.assessment import Assessment, assess
 from sparklr.model.fitted import FittedModel, References
@@ -88,14 +89,17 @@ def fit(
     if uncertainty is not None:
         result = replace(result, clusters=uncertainty.parts[0].clusters, notes=result.notes + uncertainty.notes)
         std_errors, covariance = uncertainty.std_errors, uncertainty.matrix(listed_terms(encoder, references)[1])
+    table = coefficient_table(scorer, references, std_errors, dataset.stats.deviation)
+    if (flat := estimate.formulation.flat) is not None:
+        scorer = replace(scorer, coef=encoder.with_unseen(shared_out(encoder, coef, dataset.stats.mean, flat)))
+    adjustment = None if flat is None else scorer.coef - coef
     if measured:
         result = _measured(result, engine, scorer, references, uncertainty)
     result = replace(
         result, reg=reg, tuning=tuning, reference_levels=held.levels, seconds=time.perf_counter() - started
     )
-    table = coefficient_table(scorer, references, std_errors, dataset.stats.deviation)
     averages = dataset.stats.mean, dataset.mean_offset - dataset.encoding.sampling_offset
-    return FittedModel(scorer, dataset.read_spec, result, references, table, covariance, *averages)
+    return FittedModel(scorer, dataset.read_spec, result, references, table, covariance, *averages, adjustment)
 
 
 def _result(engine: Engine, estimate: Estimate, scorer: Scorer, withheld: str | None) -> FitResult:

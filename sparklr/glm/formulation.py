@@ -44,6 +44,7 @@ class Formulation:
     ridge: np.ndarray | float = 0.0  # a further L2 strength per column, in the user's units
     unit: np.ndarray | None = None  # in which `reg` penalises each column, if not its standard deviation
     one_sided: OneSided | None = None  # solvers then minimise the limit in which those columns are infinite
+    flat: np.ndarray | None = None  # the directions, one to a row, for which aliased columns are pinned
     robust_stats: ColumnStats | None = None  # to choose coordinates by, in place of the rows' own
     blocks: tuple[PenaltyBlock, ...] = ()  # `reg` and `ridge` leave their columns alone
     preconditioner: Callable[["Formulation", int, Coordinates], Preconditioner] | None = None  # for the nth loss

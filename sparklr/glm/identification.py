@@ -70,7 +70,9 @@ def identified(engine: Engine, formulation: Formulation) -> tuple[Formulation, R
     aliased, candidates = constant.copy(), (eligible & ~formulation.pinned)[chosen]
     if checked:
         preferred = one_sided.columns[chosen]
-        aliased[chosen] |= aliased_columns(data, sample, candidates, preferred, stats, lambda: engine.scales()[chosen])
+        dependent, flat = aliased_columns(data, sample, candidates, preferred, stats, lambda: engine.scales()[chosen])
+        aliased[chosen] |= dependent
+        formulation = replace(formulation, flat=flat if len(flat) and not formulation.blocks else None)
     pinned = formulation.pinned | aliased
     return replace(formulation, pinned=pinned, one_sided=one_sided.among(~pinned)), references, aliased
 

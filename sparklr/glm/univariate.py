@@ -73,7 +73,12 @@ def _level_rates(rows: Rows, excess: np.ndarray, levels: slice, width: int) -> n
 def plane(dataset: Dataset, rows: Rows) -> Plane | None:
     """Points are snapped to a grid, so that the model's file holds no row of the data."""
     spec, encoder = dataset.spec, dataset.encoder
-    if len(spec.inputs) != 2 or not all(name in encoder.values for name in spec.feature_columns) or spec.offset:
+    if (
+        len(spec.numbers) != 2
+        or len(spec.inputs) != 2
+        or not all(name in encoder.values for name in spec.feature_columns)
+        or spec.offset
+    ):
         return None
     axes = []
     for name in spec.feature_columns:

@@ -75,18 +75,22 @@ def aliased_columns(
     preferred: np.ndarray,
     stats: ColumnStats,
     scales: Callable[[], RobustScales],
-) -> np.ndarray:
-    """Flag the last column of each dependent set. The intercept and then the ``preferred`` columns count as first.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Flag the last column of each dependent set, and return the directions in which the loss is therefore flat.
 
+    The intercept and then the ``preferred`` columns count as first.
     Columns that are independent in a sample are independent in the data, which usually saves the passes.
     """
     standard = Coordinates.standard(candidates[None], stats, centred=bool(candidates[0]))
     aliased, columns = np.zeros(len(candidates), bool), np.flatnonzero(candidates)
+    flat = np.zeros((0, len(candidates)))
     if not len(columns):
-        return aliased
+        return aliased, flat
     gram = gram_matrix(sample or data, standard)
     if gram.diagonal().min() < _CLEARLY_INDEPENDENT or root_if_independent(gram, _CLEARLY_INDEPENDENT) is None:
         objective = Objective(Sigmoid(), Coordinates.plain(standard.free, standard.shift), Penalty())
         order = np.argsort(~preferred[columns] & (columns > 0), kind="stable")
-        aliased[columns[null_space(data, objective, order, scales(), as_stored=True).pivots]] = True
-    return aliased
+        null = null_space(data, objective, order, scales(), as_stored=True)
+        aliased[columns[null.pivots]] = True
+        flat = np.concatenate([flat, *map(objective.coordinates.coef, null.vectors)])
+    return aliased, flat

@@ -86,6 +86,7 @@ def encode(model: FittedModel) -> bytes:
         "imputes": scorer.imputes,
         "encoder": writer.stored(scorer.encoder),
         "covariance": writer.stored(model.covariance),
+        "adjustment": writer.stored(model.adjustment),
         "means": writer.stored(model.means),
         "mean_offset": model.mean_offset,
         "reference_columns": writer.stored(np.array(references.columns, np.int64)),
@@ -119,10 +120,12 @@ def decode(content: bytes, name: object) -> FittedModel:
             tuple(map(int, saved["reference_columns"])), saved["reference_class"], saved["reference_levels"]
         )
         coef = _coef(contents.table, encoder, references, family.n_outputs(len(classes)))
+        if (adjustment := saved.get("adjustment")) is not None:
+            coef += adjustment
         scorer = Scorer(encoder, classes, family, coef, saved["threshold"], saved["offset"], saved["imputes"])
         keys = ("label", "weight", "split", "negative_rate", "kinds", "reading", "types", "trials", "fields")
         read_spec = ReadSpec(**{key: saved[key] for key in keys}, source=saved.get("source"), where=saved.get("where"))
-        inference = saved["covariance"], saved.get("means"), saved.get("mean_offset", 0.0)
+        inference = saved["covariance"], saved.get("means"), saved.get("mean_offset", 0.0), adjustment
         return FittedModel(scorer, read_spec, contents.result(), references, contents.table, *inference)
 
 
@@ -170,7 +173,7 @@ def _loaded(contents: Contents, name: object) -> dict[str, Any]:
             raise InputError(f"{name} has a kind of term from a newer sparklr. Upgrade sparklr to read it.")
         nodes.append(_NODES[tag](*map(load, operands)))
     loaded = {key: load(footer[key]) for key in ("encoder", "covariance", "reference_columns", "trials", "split")}
-    loaded["means"] = load(footer.get("means"))
+    loaded |= {key: load(footer.get(key)) for key in ("means", "adjustment")}
     return (
         {"fields": {}} | footer | loaded | {"kinds": {column: _KINDS[tag] for column, tag in footer["kinds"].items()}}
     )

@@ -51,3 +51,4 @@ class FittedModel:
     covariance: np.ndarray | None = None  # in the order of the table's rows
     means: np.ndarray | None = None  # of each design column over the training rows; format 1 has none
     mean_offset: float = 0.0
+    adjustment: np.ndarray | None = None  # the scorer's coefficients less the table's; see `aliased_effects`

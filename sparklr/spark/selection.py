@@ -12,6 +12,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from sparklr.data.names import Names
 from sparklr.data.spec import ModelSpec
 from sparklr.errors import InputError, suggestion
 from sparklr.export import sql
@@ -125,6 +126,13 @@ class Selection(Table):
     def _filtered(self, with_flag: Self, flag: str) -> Self:
         kept = with_flag.frame.filter(F.col(quoted(flag)))
         return replace(self, frame=kept if with_flag is self else kept.drop(flag), parquet=None, plain=None)
+
+    def _with_field(self, name: str, path: list[str]) -> Self:
+        data_type = self.field(path[0]).dataType
+        for part in path[1:]:
+            fields = data_type.fields if isinstance(data_type, T.StructType) else []
+            data_type = fields[Names([each.name for each in fields]).position(part, f"field of {path[0]!r}")].dataType
+        return super()._with_field(name, path)
 
     def _appended(self, text: str, role: str, alias: str, used: list[str]) -> Self:
         floats = [name for name in used if isinstance(self.field(name).dataType, T.FloatType | T.DoubleType)]

@@ -28,6 +28,8 @@ class Category(Term):
         column, reference = arguments.levels(0), arguments.options.get("reference")
         if reference is None:
             return cls(column)
+        if getattr(arguments.positional[0], "kind", None) is Kind.BOOLEAN:
+            reference = str(getattr(reference, "text", reference)).lower()
         if not isinstance(reference, str | int | float):
             raise arguments.error(f"C() is written as in {usage}:")
         return cls(column, as_levels(pa.array([str(reference)]), "", False, column.numeric).levels[0].as_py())

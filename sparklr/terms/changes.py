@@ -49,6 +49,8 @@ def _rate(op: Scalar, rows: Evaluator, by: NumberColumn) -> np.ndarray | float:
             return np.where(np.isnan(rows.scalar(value)), 0, _rate(value, rows, by))
         case Function(function, value, parameters):
             inner, values = _rate(value, rows, by), rows.scalar(value)
+            if function == "minus":
+                return inner
             if function == "clip":
                 return inner * (np.sign(values - parameters[0]) + np.sign(parameters[1] - values)) / 2
             return np.where(inner == 0, 0, inner * _DERIVATIVES[function](values))

@@ -47,6 +47,8 @@ class Evaluator:
                 return self.block.numbers[:, self.slots[op]]
             case Function("clip", value, (low, high)):
                 return self.scalar(value).clip(low, high)
+            case Function("minus", value, (constant,)):
+                return self.scalar(value) - constant
             case Function(function, value):
                 values = getattr(np, function)(self.scalar(value))
                 return np.where(values == -np.inf, np.nan, values)

@@ -17,7 +17,7 @@ from sparklr.terms.base import FitContext, Summary, Term, joined_stats
 from sparklr.terms.domains import checks_for, count_failures
 from sparklr.terms.encoder import Encoder
 from sparklr.terms.evaluation import Evaluator
-from sparklr.terms.ops import Indicators, inputs_of
+from sparklr.terms.ops import Indicators, Value, inputs_of
 
 
 def inputs_for(terms: Iterable[Term]) -> tuple[Input, ...]:
@@ -89,7 +89,8 @@ def _summarise(
 def _refuse_shared_names(encoder: Encoder) -> None:
     """Bounds, warm starts and readers of the table all find a coefficient by its name."""
     punctuated = any(set(name) & set("=:^[(") for each in encoder.inputs for name in each.columns)
-    if punctuated or not all(group.is_main_effect for _, group in encoder.placed(Indicators)):
+    repeated = len(encoder.values) < len(encoder.placed(Value))
+    if punctuated or repeated or not all(group.is_main_effect for _, group in encoder.placed(Indicators)):
         counts = pc.value_counts(encoder.column_names()[0])
         if shared := counts.field("values").filter(pc.greater(counts.field("counts"), 1)).to_pylist():
-            raise InputError(f"Two terms would be named {listing(shared)}. Rename the column or level with that name.")
+            raise InputError(f"Two terms would be named {listing(shared)}. Rename a column or level, or drop a repeat.")

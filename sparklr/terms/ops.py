@@ -27,7 +27,7 @@ def spelled(number: float) -> str:
 
 @dataclass(frozen=True)
 class Function:
-    """One of ``DOMAINS``, or clip with its two bounds. It is missing where its argument is, or is out of range."""
+    """One of ``DOMAINS``, clip with two bounds, or minus a constant. It is missing if its argument is, or is invalid."""
 
     function: str
     value: "NumberColumn | Function"
@@ -35,6 +35,8 @@ class Function:
 
     @property
     def name(self) -> str:
+        if self.function == "minus":
+            return f"({self.value.name} {'+' if self.parameters[0] < 0 else '-'} {spelled(abs(self.parameters[0]))})"
         return f"{self.function}({', '.join([self.value.name, *map(spelled, self.parameters)])})"
 
 

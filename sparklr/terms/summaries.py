@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sparklr.data.aggregator import Each
 from sparklr.data.arrays import Coded
 from sparklr.data.statistics import MAX_LEVELS, Levels, NumberStatistics
 from sparklr.errors import InputError
 from sparklr.linalg.column_blocks import Dense, Sparse
 from sparklr.linalg.moments import Moments, moments
+from sparklr.terms.base import Summary
 from sparklr.terms.evaluation import Evaluator
 from sparklr.terms.ops import Factor, Indicators, Interpolate, Scalar
 
@@ -57,3 +59,14 @@ class CellCounts:
             name = ":".join(factor.name for factor in self.factors)
             raise InputError(f"The interaction {name!r} has more than {MAX_LEVELS:,} levels. Leave it out.")
         return cells
+
+
+@dataclass(frozen=True)
+class Together:
+    """Several summaries in one pass."""
+
+    summaries: tuple[Summary, ...]
+
+    def update(self, total: Each | None, rows: Evaluator, weight: np.ndarray | None) -> Each:
+        totals = total or [None] * len(self.summaries)
+        return Each(summary.update(own, rows, weight) for summary, own in zip(self.summaries, totals, strict=True))

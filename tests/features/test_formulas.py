@@ -7,10 +7,11 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from pytest import approx
-from scipy.special import expit
+from scipy.special import expit, logit
 
 import sparklr
 from sparklr import InputError
+from sparklr.model.file import decode, encode
 from tests.local import by_term, column, fit
 from tests.scoring import scorers
 
@@ -40,6 +41,7 @@ def nested(seed=0, n_rows=4000):
     amounts = [row and {tag: rng.normal() for tag in row} for row in tags]
     sizes = [row and {tag: rng.choice(["S", "L"]) for tag in row} for row in tags]
     columns = {
+        "year": pa.array(rng.integers(2000, 2020, n_rows)),
         "tags": pa.array(tags),
         "amounts": pa.array(amounts, pa.map_(pa.string(), pa.float64())),
         "sizes": pa.array(sizes, pa.map_(pa.string(), pa.string())),
@@ -125,7 +127,7 @@ def test_sets_maps_words_and_fields_match_columns_made_by_hand():
 
 EVERYTHING = (
     "y ~ poly(log(price), 2) * c + sqrt(clip(x, 0, 2)) + log1p(`odd name`) + bins(x, 5) * a + a:b:x"
-    " + hour(t) + weekday(t) + month(t) + tags"
+    " + poly(year, 2) + hour(t) + weekday(t) + month(t) + tags"
 )
 
 
@@ -183,7 +185,7 @@ def test_bins_hold_equal_weight_however_the_rows_are_ordered_or_split(seed):
         ("y ~ poly(x)", r"poly\(x, 3\)", "poly(x)"),
         ("y ~ x:hash(a)", "only numbers and categories", "hash(a)"),
         ("y ~ 2:x", "a number cannot", None),
-        ("y ~ x - x", "no term is left", None),
+        ("y ~ x - x - 1", "no term is left", None),
         ("y ~ " + " * ".join(f"log(x{index})" for index in range(40)), "too many", None),
         ("y ~ log(x)", "'x' has values at or below 0, which log cannot take, in [0-9,]+ rows", None),
         ("y ~ C(b, reference='owner')", "not a level", None),
@@ -226,3 +228,35 @@ def test_no_prediction_for_new_levels_depends_on_names_units_or_order(terms):
     backwards = " + ".join("*".join(product.split("*")[::-1]) for product in terms.split(" + ")[::-1])
     first, other = fit(frame, formula=f"y ~ {terms}"), fit(rewritten(frame)[::-1], 3, formula=f"y ~ {backwards}")
     assert other.predict_proba(rewritten(rows)) == approx(first.predict_proba(rows), abs=1e-6)
+
+
+def test_a_new_city_scores_as_its_country_and_a_lone_gap_as_half_of_two_whatever_the_order():
+    frame = shop().assign(city=lambda rows: rows.b + rows.a)
+    frame.loc[frame.c & (frame.y == 1) | (frame.index % 9 == 0), ["x", "price"]] = np.nan
+    margin = pd.Series(logit(frame.groupby("city").y.transform("mean")), frame.index)
+    rows = pd.DataFrame({"b": ["own"], "city": ["new"], "x": [np.nan], "price": [1.0]})
+    for terms in ("b + city", "city + b"):
+        model = fit(frame, formula=f"y ~ {terms}")
+        assert model.predict_proba(rows)[0, 1] == approx(expit(margin[frame.b == "own"].mean()))
+        assert model.predict_proba(frame)[:, 1] == approx(expit(margin))
+        assert {by_term(model)[name] for name in model.result.aliased} == {0}
+        assert sparklr.Model(decode(encode(model.fitted), "it")).predict_proba(rows) == approx(
+            model.predict_proba(rows)
+        )
+    one, other = (fit(frame, formula=f"y ~ {terms}").predict_proba(rows) for terms in ("x + price", "price + x"))
+    assert one == approx(other)
+
+
+def test_a_polynomial_far_from_zero_keeps_every_power():
+    frame = shop().assign(year=lambda rows: 2010 + (3 * rows.x).round())
+    far, near = (
+        fit(rows, formula="y ~ year + poly(year, 5)") for rows in (frame, frame.assign(year=frame.year - 2010))
+    )
+    assert far.result.objective == approx(near.result.objective, rel=1e-10) and not far.result.aliased
+    assert by_term(far)["(year - 2010)^5"] == approx(by_term(near)["year^5"], rel=1e-6)
+
+
+@pytest.mark.parametrize("terms", ["C(`odd name`) + `odd name`", "C(c, reference=True)", "a * x + poly(x, 2)"])
+def test_a_formula_that_r_takes_is_fitted(terms):
+    model = fit(frame := shop(), formula=f"y ~ {terms}")
+    assert model.predict_proba(frame)[:, 1].mean() == approx(frame.y.mean()) and model.summary()

@@ -62,7 +62,7 @@ def with_roles(selection: Table, settings: FitSettings) -> Table:
     for role in ("label", "time", "id", "cluster"):
         if (text := getattr(settings, role)) is not None:
             selection = selection.with_expression(text, role)
-    named = (*(settings.features or ()), *mentioned(settings.formula))
+    named = (*(settings.features or ()), *mentioned(settings.formula), settings.label)
     selection = selection.with_fields(named)
     allowed = {
         "label": LEVEL_KINDS,

@@ -1,6 +1,7 @@
 """From a formula and a table's schema to the model's terms."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from sparklr.terms.arguments import Arguments, Column
 from sparklr.terms.base import Term
 from sparklr.terms.category import Category
 from sparklr.terms.interaction import Interaction
+from sparklr.terms.polynomial import Polynomial
 from sparklr.terms.registry import FUNCTIONS, OF_LEVELS
 
 _ELSEWHERE = {
@@ -18,6 +20,7 @@ _ELSEWHERE = {
     "factor": " A category is written C(x).",
     "I": " Powers are written poly(x, 2), and products a:b.",
 }
+_NO_TERM = "no term is left. Every fit gives the null model's deviance, as `result.likelihood.null_deviance`"
 
 
 def mentioned(formula: str | None, as_levels: bool = False) -> list[str]:
@@ -55,7 +58,10 @@ def formula_terms(
 
     operands = list(map(as_term, formula.operands))
     # A category has one reference level, wherever the formula names it.
-    chosen = {Category(term.column): term for term in operands if isinstance(term, Category) and term.reference}
+    chosen: dict[Term, Term] = {}
+    for term, operand in zip(operands, formula.operands, strict=True):
+        if isinstance(term, Category) and term.reference and chosen.setdefault(Category(term.column), term) != term:
+            raise formula.error(operand.span, f"{term.column.name!r} already has another reference level:")
     written = [
         chosen.get(term, term) if isinstance(term, Category) else term for term in [*operands, *map(plain, others)]
     ]
@@ -65,7 +71,7 @@ def formula_terms(
     products, _ = formula.expanded(numbered[: len(operands)], numbered[len(operands) :])
     everything, terms = (formula.start, len(formula.text)), []
     if not products or len([product for product in products if len(product) > 1]) > MAX_TERMS:
-        wrong = f"there are more than {MAX_TERMS:,} interactions" if products else "no term is left"
+        wrong = f"there are more than {MAX_TERMS:,} interactions" if products else _NO_TERM
         raise formula.error(everything, f"{wrong}:")
     # As in R, main effects come first, and then the interactions by their order.
     for product in sorted(products, key=len):
@@ -75,4 +81,7 @@ def formula_terms(
                 spans.get(alone[0], everything), "only numbers and categories can be in an interaction:"
             )
         terms.append(sides[0] if len(sides) == 1 else Interaction(tuple(sides)))
-    return terms
+    # A polynomial holds its number, and any lower polynomial of it.
+    powers = [term for term in terms if isinstance(term, Polynomial)]
+    held = {lower for term in powers for lower in (term.number, *(replace(term, degree=n) for n in range(term.degree)))}
+    return [term for term in terms if term not in held]
