@@ -12,7 +12,7 @@ from sparklr.model.fitted import FittedModel
 from sparklr.model.outline import Curve, Holdout, Outline, Outlined, Reference, TermOutline
 from sparklr.model.table import listed_terms, term_rows
 from sparklr.terms.base import FittedTerm
-from sparklr.terms.ops import Bucket, Impute, Indicators, Interpolate, Multiply, Named, Scalar, Value
+from sparklr.terms.ops import Bucket, Group, Impute, Indicators, Interpolate, Multiply, Named, Scalar, Value
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LINE_POINTS = 41
@@ -66,6 +66,9 @@ class Outliner:
         importance = measured[index].importance if measured else self._importance(span)
         plain = TermOutline(term.name, "positions", rows.start, len(rows), importance)
         match term.groups:
+            case (Value() as first, *others) if any(_is_power(other, first) for other in others):
+                variable, curves = self.line(term) or ("", [])
+                return replace(plain, kind="numbers", variable=variable, curves=curves)
             case (Value(), *_):
                 return replace(plain, kind="numbers")
             case (Interpolate() as curve, *_):
@@ -112,7 +115,7 @@ class Outliner:
         The curve reaches two standard deviations from the mean.
         """
         first = term.groups[0]
-        if not (isinstance(first, Value) and isinstance(first.value, Impute) and _power(first.value, first.value)):
+        if not (isinstance(first, Value) and isinstance(first.value, Impute)):
             return None
         powers = {span.start: _power(group.value, first.value) for span, group in self._encoder.placed(Value)}
         powers = {column: power for column, power in powers.items() if power}
@@ -157,6 +160,10 @@ class Outliner:
 
 def _name_of(value: Scalar) -> str:
     return getattr(value.value if isinstance(value, Impute) else value, "name", "")
+
+
+def _is_power(group: Group, of: Value) -> bool:
+    return isinstance(group, Value) and isinstance(of.value, Impute) and _power(group.value, of.value) > 1
 
 
 def _power(value: Scalar, base: Impute) -> int:

@@ -1,5 +1,6 @@
 """Drawing a feature's effect: on the page, and as a figure of its own."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
 
 from sparklr.model.outline import Curve
 from sparklr.report import cells, charts
-from sparklr.report.features import Z_95, FeatureView, Row
+from sparklr.report.features import Z_95, FeatureView, Row, strongest_curves
 
 _MOST_CURVES = 10
 WIDEST_LOG_RATIO = 7.0  # a separated level would otherwise flatten the rest
@@ -18,7 +19,7 @@ _THIN_TAIL = 0.005
 
 
 def curve_chart(view: FeatureView, by_class: bool) -> charts.Chart:
-    curves = _strongest(view.term.curves)
+    curves = strongest_curves(view.term.curves, _MOST_CURVES)
     colours = _colours(len(curves))
     svg = charts.to_svg(lambda axes: _draw_curves(axes, curves, colours), size=(5.4, 3.0))
     legend = [(curve.label if by_class else "Effect", colour) for curve, colour in zip(curves, colours, strict=True)]
@@ -27,7 +28,7 @@ def curve_chart(view: FeatureView, by_class: bool) -> charts.Chart:
 
 
 def curve_figure(title: str, variable: str, curves: Sequence[Curve], by_class: bool) -> Figure:
-    figure, curves = _Figure(figsize=(6.4, 4.0), layout="constrained"), _strongest(curves)
+    figure, curves = _Figure(figsize=(6.4, 4.0), layout="constrained"), strongest_curves(curves, _MOST_CURVES)
     axes = figure.add_subplot()
     _draw_curves(axes, curves, _colours(len(curves)))
     axes.set_title(cells.visible(title), parse_math=False, usetex=False)
@@ -48,6 +49,9 @@ def rows_figure(view: FeatureView, by_class: bool) -> Figure:
         own, shift = [row for row in rows if row.label in (label, "")], 0.7 * ((index + 0.5) / len(labels) - 0.5)
         y, logs = [places[row.term] + shift for row in own], np.array([log_ratios(row) for row in own])
         marks += axes.plot(logs[:, 0], y, "o", color=colour)
+        for side, arrow in ((-1, "<"), (1, ">")):
+            beyond = np.array(y)[side * logs[:, 0] > WIDEST_LOG_RATIO]
+            axes.scatter([side * WIDEST_LOG_RATIO] * len(beyond), beyond, marker=arrow, color=colour, clip_on=False)
         axes.hlines(y, logs[:, 1], logs[:, 2], color=colour)
     axes.axvline(0, color=charts.GREY, linewidth=1, zorder=0)
     names = [_shortened(view.short(term)) for term in places]
@@ -55,7 +59,11 @@ def rows_figure(view: FeatureView, by_class: bool) -> Figure:
     axes.set(ylim=(len(names) - 0.4, -0.6), xlim=np.clip(axes.get_xlim(), -WIDEST_LOG_RATIO, WIDEST_LOG_RATIO))
     _mark_ratios(axes.xaxis, *axes.get_xlim())
     axes.set_title(cells.visible(view.name), parse_math=False, usetex=False)
-    axes.set_xlabel(cells.visible(" ".join(["Odds ratio.", *view.notes])), parse_math=False, usetex=False)
+    axes.set_xlabel(
+        "\n".join(["Odds ratio", *textwrap.wrap(cells.visible(" ".join(view.notes)), 50)]),
+        parse_math=False,
+        usetex=False,
+    )
     if by_class:
         _legend(axes, marks, labels)
     return figure
@@ -82,11 +90,6 @@ def _legend(axes: Axes, marks: Sequence, labels: Sequence[str]) -> None:
 
 def _shortened(name: str, most: int = 40) -> str:
     return cells.visible(name if len(name) <= most else f"{name[: most - 3]}...")
-
-
-def _strongest(curves: Sequence[Curve]) -> list[Curve]:
-    kept = sorted(range(len(curves)), key=lambda index: -np.ptp(curves[index].effect))[:_MOST_CURVES]
-    return [curves[index] for index in sorted(kept)]
 
 
 def _colours(count: int) -> list[str]:

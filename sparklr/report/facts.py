@@ -68,10 +68,11 @@ def convergence_warning(result: FitResult) -> str | None:
 def cautions(result: FitResult) -> list[str]:
     """Return the warnings that a reader needs before trusting the coefficients."""
     ridge = f" of {result.ridge:.3g}" if result.ridge else ""
+    ridged = set(result.ridged)
     leaks = [one.feature for one in result.single_features if max(one.auc, 1 - one.auc) >= _LEAK_AUC]
     named = {
-        "Separated, so without a finite estimate": result.separated,
-        f"Held finite by a weak ridge{ridge}": result.ridged,
+        "Separated, so without a finite estimate": [name for name in result.separated if name not in ridged],
+        f"Separated, and held finite by a weak ridge{ridge}": result.ridged,
         "Aliased, being constant or combinations of other terms": result.aliased,
         "Nearly decides a class alone, so check for a leak": leaks,
     }

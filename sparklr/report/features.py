@@ -5,7 +5,7 @@ No Python value is handed to Arrow here: Arrow would import pandas to look at it
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from sparklr.model.outline import Curve, Outlined, TermOutline
 from sparklr.model.result import Feature
-from sparklr.report import cells
+from sparklr.report import cells, facts
 
 Z_95 = 1.959963984540054
 _CURVE_QUANTILES = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
@@ -62,7 +62,9 @@ class FeatureView:
     def notes(self) -> list[str]:
         """What its rows are against, and which are left out."""
         notes = [f"Reference: {' and '.join(self.term.against)}."] * bool(self.term.against)
-        notes += ["Against the average training row."] * bool(self.term.curves)
+        notes += ["The curve is against the average training row."] * bool(self.term.curves)
+        if self.term.curve_rows and (shown := len({row.label for row in self.rows})) < len(self.term.curves):
+            notes.append(f"The {shown:,} strongest of {len(self.term.curves):,} classes.")
         if self.deviation is not None:
             notes.append(f"Shrunk towards 0, with a standard deviation of {cells.number(self.deviation, 3)}.")
         if self.n_listed < self.n_coefficients:
@@ -112,7 +114,14 @@ class Features:
             if len(self._blocks) == len(result.classes) and result.reference_class is not None
             else None
         )
-        self.n_classes = len(self._blocks)
+
+    @property
+    def notes(self) -> list[str]:
+        """What all the odds ratios are against."""
+        notes = [facts.baseline_note(self._model.result, len(self._blocks))]
+        if any(term.reference and term.reference.has_row for term in self._model.outline.terms):
+            notes.append("Odds ratios are against the reference levels, and the penalised estimates are not.")
+        return [note for note in notes if note]
 
     def intercepts(self) -> list[Row]:
         terms = self._model.outline.terms
@@ -136,8 +145,7 @@ class Features:
         }
         reference = term.reference and term.reference.term
         compared = (row for row in listed.values() if row.term != reference and row.label != self._reference_class)
-        rows = [point for curve in term.curves for point in self._points(curve, term)]
-        rows += _arranged(listed, term, self.by_class)
+        rows = self._points(term) + _arranged(listed, term, self.by_class)
         test = result.features[index] if result.features else _single_test(term, list(listed.values()), len(table) == 1)
         return FeatureView(
             term=term,
@@ -150,9 +158,15 @@ class Features:
             deviation=getattr(result, "random_effects", {}).get(term.name),
         )
 
-    def _points(self, curve: Curve, term: TermOutline) -> list[Row]:
-        indices = range(len(curve.x)) if self._most is None else _typical_points(curve)
-        return [replace(_point(curve, index), term=f"{term.variable} at {curve.x[index]:.6g}") for index in indices]
+    def _points(self, term: TermOutline) -> list[Row]:
+        """Points across the data stand for a curve's coefficients, for as many classes as fit."""
+        if not term.curve_rows:
+            return []
+        curves, indices = term.curves, list(range(len(term.curves[0].x)))
+        if self._most is not None:
+            indices = _typical_points(curves[0])
+            curves = strongest_curves(curves, max(self._most // len(indices), 1))
+        return [_point(curve, index, term.variable) for curve in curves for index in indices]
 
 
 def _row(values: dict[str, Any]) -> Row:
@@ -200,15 +214,22 @@ def _single_test(term: TermOutline, rows: list[Row], alone: bool) -> Feature | N
     return Feature(term.name, term.importance, 1, rows[0].z ** 2, rows[0].p_value, term.first_row, 1)
 
 
+def strongest_curves(curves: Sequence[Curve], most: int) -> list[Curve]:
+    ranked = sorted(range(len(curves)), key=lambda index: min(curves[index].effect) - max(curves[index].effect))
+    return [curves[index] for index in sorted(ranked[:most])]
+
+
 def _typical_points(curve: Curve) -> list[int]:
     reached = list(accumulate(curve.shares or [1.0] * len(curve.x)))
     return sorted({bisect_left(reached, quantile * reached[-1]) for quantile in _CURVE_QUANTILES})
 
 
-def _point(curve: Curve, index: int) -> Row:
+def _point(curve: Curve, index: int, variable: str) -> Row:
     effect, error = curve.effect[index], curve.std_error[index] if curve.std_error else None
     interval = None if error is None else (_exp(effect - Z_95 * error), _exp(effect + Z_95 * error))
-    return Row(curve.label, "", effect, error, odds_ratio=_exp(effect), interval=interval)
+    return Row(
+        curve.label, f"{variable} at {curve.x[index]:.6g}", effect, error, odds_ratio=_exp(effect), interval=interval
+    )
 
 
 def _exp(value: float) -> float:

@@ -17,8 +17,10 @@ from sparklr.report.features import Features, FeatureView
 
 __all__ = ["Section", "render", "render_fragment"]
 
-_MOST_ROWS = 30  # under each feature
-_OPEN_FEATURES = 8
+# The rows that the features share, and the fewest and most that one of them gets.
+_ROWS, _FEWEST_ROWS, _MOST_ROWS, _NOTEBOOK_ROWS = 3000, 10, 120, 30
+# A longer table starts folded, or it would push the other features out of sight.
+_OPEN_FEATURES, _OPEN_ROWS = 8, 16
 _MOST_CURVES = 24  # a chart takes a while to draw, and later curves have a table
 _MOST_SINGLE_FEATURES = 10
 
@@ -57,7 +59,7 @@ def render(model: Outlined, predict_plane: charts.PredictPlane | None = None, se
     ``predict_plane(x, y)`` gives (n, K) probabilities over ``result.plane``'s two columns, for the decision
     boundary. ``sections`` go near the top.
     """
-    result, shared = model.result, _shared(model, _OPEN_FEATURES)
+    result, shared = model.result, _shared(model, _MOST_ROWS, _OPEN_FEATURES)
     main_metrics, plane = shared["main_metrics"], result.plane
     return _template("report.html").render(
         **shared,
@@ -72,13 +74,14 @@ def render(model: Outlined, predict_plane: charts.PredictPlane | None = None, se
 
 def render_fragment(model: Outlined) -> str:
     """Render the page's opening and its features, folded, as a notebook's output."""
-    return _template("notebook.html").render(_shared(model, 0))
+    return _template("notebook.html").render(_shared(model, _NOTEBOOK_ROWS, 0))
 
 
-def _shared(model: Outlined, n_open: int) -> dict[str, Any]:
-    result, features, sets = model.result, Features(model, _MOST_ROWS), facts.metric_sets(model.result)
+def _shared(model: Outlined, most: int, n_open: int) -> dict[str, Any]:
+    most = min(max(_ROWS // max(len(model.outline.terms), 1), _FEWEST_ROWS), most)
+    result, features, sets = model.result, Features(model, most), facts.metric_sets(model.result)
     main_name, main_metrics = list(sets.items())[-1] if sets else (None, None)
-    notes = facts.IMPORTANCE_NOTE, facts.baseline_note(result, features.n_classes), facts.errors_note(result)
+    notes = facts.IMPORTANCE_NOTE, *features.notes, facts.errors_note(result)
     return {
         "model": model,
         "result": result,
@@ -102,7 +105,7 @@ def _entries(features: Features, n_open: int) -> Iterator[_Entry]:
         n_charts += bool(curves)
         chart = effects.curve_chart(view, features.by_class) if curves and n_charts <= _MOST_CURVES else None
         # The line of a plain number says all that its one row does.
-        unfolded = place < n_open and (len(view.rows) > 1 or bool(view.notes))
+        unfolded = place < n_open and (1 < len(view.rows) <= _OPEN_ROWS or chart is not None)
         forest = None if chart or len(view.rows) < 2 else _forest(view)
         yield _Entry(view, round(100 * view.term.importance / (greatest or 1), 1), unfolded, chart, forest)
 

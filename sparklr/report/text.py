@@ -33,7 +33,7 @@ def summary(model: Outlined, most: int | None = MOST_ROWS, wording: Wording = st
         _opening_lines(model),
         map(wording, opening.shift_notes(model) + facts.cautions(result)),
         [*_feature_lines(views, features), facts.IMPORTANCE_NOTE] if views else [],
-        [*_coefficient_lines(views, features, result), errors_note and wording(errors_note)],
+        [*_coefficient_lines(views, features), errors_note and wording(errors_note)],
         _aligned([[f"{name}:", value] for name, value in facts.likelihood(result)]),
         _section(facts.metrics_table(sets)) if sets else [],
         _section(notes) if notes.rows else [],
@@ -103,7 +103,7 @@ def _feature_lines(views: Sequence[FeatureView], features: Features) -> list[str
     return [f"{line.ljust(len(lines[0]))}  {effect}" for line, effect in zip(lines, effects, strict=True)]
 
 
-def _coefficient_lines(views: Sequence[FeatureView], features: Features, result: FitResult) -> list[str | None]:
+def _coefficient_lines(views: Sequence[FeatureView], features: Features) -> list[str | None]:
     """A feature with several rows has a heading, which is no part of the table's columns."""
     by_class, errors = features.by_class, features.has_errors
     shares = any(row.share is not None for view in views for row in view.rows)
@@ -130,7 +130,7 @@ def _coefficient_lines(views: Sequence[FeatureView], features: Features, result:
     lines = [*_aligned(table, left=1 + by_class), ""]
     return [
         "Coefficients:",
-        facts.baseline_note(result, features.n_classes),
+        *features.notes,
         *(text for index, line in enumerate(lines) for text in (*headings.get(index, ()), line)),
         *(["---", _STARS_KEY] if errors else []),
     ]
