@@ -102,7 +102,7 @@ def encode(model: FittedModel) -> bytes:
         "fields": read_spec.fields,
         "reading": read_spec.reading,
         "source": read_spec.source,
-        "where": read_spec.where,
+        "filtered": read_spec.filtered,
         "outline": json.loads(TypeAdapter(Outline).dump_json(shown.outline, exclude_defaults=True)),
         "row_shares": writer.stored(shown.shares),
         "result": json.loads(TypeAdapter(FitResult).dump_json(model.result)),  # as `--json` documents it
@@ -124,7 +124,9 @@ def decode(content: bytes, name: object) -> FittedModel:
             coef += adjustment
         scorer = Scorer(encoder, classes, family, coef, saved["threshold"], saved["offset"], saved["imputes"])
         keys = ("label", "weight", "split", "negative_rate", "kinds", "reading", "types", "trials", "fields")
-        read_spec = ReadSpec(**{key: saved[key] for key in keys}, source=saved.get("source"), where=saved.get("where"))
+        read_spec = ReadSpec(
+            **{key: saved[key] for key in keys}, source=saved.get("source"), filtered=saved.get("filtered", False)
+        )
         inference = saved["covariance"], saved.get("means"), saved.get("mean_offset", 0.0), adjustment
         return FittedModel(scorer, read_spec, contents.result(), references, contents.table, *inference)
 

@@ -29,7 +29,7 @@ class ReadSpec:
     fields: dict[str, list[str]] = field(default_factory=dict)  # for each column that is a struct's field, its path
     # Which rows these were, for a reader. Neither is used again.
     source: str | None = field(default=None, compare=False)
-    where: str | None = field(default=None, compare=False)
+    filtered: bool = field(default=False, compare=False)  # by `where`, whose text may hold personal values
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class Outline:
     class_rows: int  # how many rows of the table each class has
     trials: str | None = None
     source: str | None = None
-    where: str | None = None
+    filtered: bool = False
     holdout: Holdout | None = None
     negative_rate: float = 1.0
 

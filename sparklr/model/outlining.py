@@ -25,7 +25,7 @@ def outlined(fitted: FittedModel) -> Outlined:
     trials = None if read.trials is None else read.trials.column
     holdout = None if read.split is None else _holdout(read.split)
     columns = outliner.columns
-    outline = Outline(read.label, terms, len(columns), trials, read.source, read.where, holdout, read.negative_rate)
+    outline = Outline(read.label, terms, len(columns), trials, read.source, read.filtered, holdout, read.negative_rate)
     return Outlined(fitted.result, fitted.coefficients, outline, pa.array(outliner.shares[columns], from_pandas=True))
 
 
@@ -115,7 +115,7 @@ class Outliner:
         The curve reaches two standard deviations from the mean.
         """
         first = term.groups[0]
-        if not (isinstance(first, Value) and isinstance(first.value, Impute)):
+        if not (isinstance(first, Value) and isinstance(first.value, Impute) and _power(first.value, first.value)):
             return None
         powers = {span.start: _power(group.value, first.value) for span, group in self._encoder.placed(Value)}
         powers = {column: power for column, power in powers.items() if power}
@@ -154,8 +154,12 @@ class Outliner:
         used = np.flatnonzero(by_class)
         rows = (used[:, None] * len(self.columns) + self._rows[columns[listed]]).ravel()
         weights = np.kron(by_class[used], design[:, listed])
+        # A coefficient that is held at 0, as one knot of each curve is, has no error of its own to give.
+        free = self._fitted.coefficients["estimate"].take(rows).to_numpy() != 0
+        free |= ~np.isnan(covariance.diagonal()[rows])
+        rows, weights = rows[free], weights[:, free]
         variances = ((weights @ covariance[np.ix_(rows, rows)]) * weights).sum(axis=1)
-        return np.sqrt(np.maximum(variances, 0)).tolist() if np.isfinite(variances).all() else None
+        return np.sqrt(np.maximum(variances, 0)).tolist() if free.any() and np.isfinite(variances).all() else None
 
 
 def _name_of(value: Scalar) -> str:

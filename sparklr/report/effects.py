@@ -13,7 +13,7 @@ from sparklr.model.outline import Curve
 from sparklr.report import cells, charts
 from sparklr.report.features import Z_95, FeatureView, Row, strongest_curves
 
-_MOST_CURVES = 10
+_MOST_CURVES, _MOST_BARS = 10, 36
 WIDEST_LOG_RATIO = 7.0  # a separated level would otherwise flatten the rest
 _THIN_TAIL = 0.005
 
@@ -22,8 +22,11 @@ def curve_chart(view: FeatureView, by_class: bool) -> charts.Chart:
     curves = strongest_curves(view.term.curves, _MOST_CURVES)
     colours = _colours(len(curves))
     svg = charts.to_svg(lambda axes: _draw_curves(axes, curves, colours), size=(5.4, 3.0))
-    legend = [(curve.label if by_class else "Effect", colour) for curve, colour in zip(curves, colours, strict=True)]
-    legend += [("Density of the training rows", charts.GREY)] * bool(curves[0].shares)
+    legend = [
+        (curve.label if by_class else "Effect" + " and 95% band" * bool(curve.std_error), colour)
+        for curve, colour in zip(curves, colours, strict=True)
+    ]
+    legend += [("Training rows", charts.GREY)] * bool(curves[0].shares)
     return charts.Chart(view.name, view.term.variable, "Odds ratio", svg, legend)
 
 
@@ -111,14 +114,13 @@ def _draw_curves(axes: Axes, curves: Sequence[Curve], colours: Sequence[str]) ->
     low, high = np.clip(axes.get_ylim(), low - reach, high + reach)
     axes.axhline(0, color=charts.GREY, linewidth=1, zorder=1)
     if shares := curves[0].shares:
+        strip, edges = 0.22 * (high - low), np.linspace(x[shown][0], x[shown][-1], min(len(x[shown]), _MOST_BARS) + 1)
         # Each point stands for the rows up to halfway to its neighbours.
-        edges = np.concatenate([x[:1], (x[:-1] + x[1:]) / 2, x[-1:]])
-        density = (np.array(shares) / np.diff(edges))[shown]
-        # The root keeps a spike of tied values from hiding the rest.
-        strip, heights = 0.22 * (high - low), np.sqrt(density / density.max())
+        reaches = np.concatenate([x[:1], (x[:-1] + x[1:]) / 2, x[-1:]])
+        density = np.diff(np.interp(edges, reaches, np.cumsum([0, *shares])))
         low -= strip
-        edges = edges[shown.start : shown.stop + 1].clip(x[shown][0], x[shown][-1])
-        axes.stairs(low + 0.9 * strip * heights, edges, baseline=low, fill=True, color=charts.GREY, alpha=0.55)
+        tops = low + 0.9 * strip * density / density.max()
+        axes.stairs(tops, edges, baseline=low, fill=True, color=charts.GREY, alpha=0.55)
     axes.set_ylim(low, high)
     _mark_ratios(axes.yaxis, low, high)
 

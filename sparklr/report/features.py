@@ -67,6 +67,8 @@ class FeatureView:
             notes.append(f"The {shown:,} strongest of {len(self.term.curves):,} classes.")
         if self.deviation is not None:
             notes.append(f"Shrunk towards 0, with a standard deviation of {cells.number(self.deviation, 3)}.")
+        elif self.term.kind == "levels" and not self.term.against:
+            notes.append("No level is a reference, so compare them with each other.")
         if self.n_listed < self.n_coefficients:
             notes.append(f"The {self.n_listed:,} largest of {self.n_coefficients:,}.")
             notes += [f"Exactly zero: {self.n_zeros:,}."] * bool(self.n_zeros)
@@ -155,7 +157,7 @@ class Features:
             n_coefficients=len(table),
             n_listed=len(listed),
             n_zeros=len(table) - len(pc.indices_nonzero(table["estimate"].combine_chunks())),
-            deviation=getattr(result, "random_effects", {}).get(term.name),
+            deviation=result.random_effects.get(term.name),
         )
 
     def _points(self, term: TermOutline) -> list[Row]:
@@ -166,7 +168,10 @@ class Features:
         if self._most is not None:
             indices = _typical_points(curves[0])
             curves = strongest_curves(curves, max(self._most // len(indices), 1))
-        return [_point(curve, index, term.variable) for curve in curves for index in indices]
+        x = [curves[0].x[index] for index in indices]
+        digits = next((digits for digits in range(4, 17) if len({f"{one:.{digits}g}" for one in x}) == len(x)), 17)
+        names = [f"{term.variable} at {float(f'{one:.{digits}g}'):.15g}" for one in x]
+        return [_point(curve, index, name) for curve in curves for index, name in zip(indices, names, strict=True)]
 
 
 def _row(values: dict[str, Any]) -> Row:
@@ -224,12 +229,10 @@ def _typical_points(curve: Curve) -> list[int]:
     return sorted({bisect_left(reached, quantile * reached[-1]) for quantile in _CURVE_QUANTILES})
 
 
-def _point(curve: Curve, index: int, variable: str) -> Row:
+def _point(curve: Curve, index: int, name: str) -> Row:
     effect, error = curve.effect[index], curve.std_error[index] if curve.std_error else None
     interval = None if error is None else (_exp(effect - Z_95 * error), _exp(effect + Z_95 * error))
-    return Row(
-        curve.label, f"{variable} at {curve.x[index]:.6g}", effect, error, odds_ratio=_exp(effect), interval=interval
-    )
+    return Row(curve.label, name, effect, error, odds_ratio=_exp(effect), interval=interval)
 
 
 def _exp(value: float) -> float:

@@ -23,12 +23,12 @@ def origin(model: Outlined) -> dict[str, str]:
     """Say what was predicted, from which data, and what was held out. Older models did not record their data."""
     result, outline = model.result, model.outline
     source = f" of {outline.source}" if outline.source else ""
-    where = f" where {outline.where}" if outline.where else ""
+    filtered = ", after a filter" * outline.filtered
     trained, held = _split(outline.holdout) if outline.holdout else ("", "")
     n_held = result.holdout_metrics.rows if result.holdout_metrics else 0
     return {
         "Predicts": _outcome(model),
-        "Trained on": f"{cells.counted(result.rows, 'row')}{source}{where}{trained}",
+        "Trained on": f"{cells.counted(result.rows, 'row')}{source}{filtered}{trained}",
         "Held out": cells.counted(n_held, "row") + held
         if held or n_held
         else "nothing, so the metrics are of the training rows",

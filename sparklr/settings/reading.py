@@ -19,9 +19,7 @@ class DataSettings(Settings):
     null_values: Names | None = setting(None, "CSV cells that mean missing.", shown="empty, NA, ? and the like")
     decimal: Literal[".", ","] | None = setting(None, "The decimal mark of a CSV file's numbers.", shown="detected")
     day_first: bool | None = setting(None, "Whether 01/02/2024 in a CSV file is in February.", shown="detected")
-    where: str | None = setting(
-        None, "A SQL condition that rows must meet. A model names it, but does not apply it again.", "SQL"
-    )
+    where: str | None = setting(None, "A SQL condition that rows must meet. It is not saved in the model.", "SQL")
 
 
 class ModelChoice(Settings):

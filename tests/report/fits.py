@@ -47,7 +47,8 @@ def fit(classes=("no", "yes"), names=("age", "income"), n_rows=600):
         scored = Scored(label[rows], log_proba[:, rows], log_proba[:, rows].argmax(axis=0))
         return summarise(tally([scored], len(classes)), list(classes))
 
-    values = dict.fromkeys(field.name for field in dataclasses.fields(FitResult)) | {
+    required = [one.name for one in dataclasses.fields(FitResult) if one.default is one.default_factory]
+    values = dict.fromkeys(required) | {
         "converged": True,
         "method": "maximum likelihood",
         "reference_levels": {},

@@ -78,11 +78,12 @@ def test_a_penalised_fit_has_ratios_against_the_reference_and_no_intervals(rows)
     assert row.odds_ratio == approx(b[2] / b[0] / (a[2] / a[0])) and row.interval is None
 
 
-def test_the_opening_says_which_rows_were_held_out(rows):
-    text = sparklr.fit(rows, label="y", features=["x"], time="day", where="k > 1").summary()
+def test_the_opening_says_which_rows_were_held_out(rows, tmp_path):
+    text = sparklr.fit(rows, label="y", features=["x"], time="day", where="k > 1", model=tmp_path).summary()
+    assert not any(b"k > 1" in file.read_bytes() or b"k &gt; 1" in file.read_bytes() for file in tmp_path.glob("*.*"))
     kept = rows[rows.k > 1]
     held = int((kept.day > "2024-02-22").sum())
-    assert f"{len(kept) - held:,} rows of a pandas DataFrame where k > 1, with day up to 2024-02-22 UTC" in text
+    assert f"{len(kept) - held:,} rows of a pandas DataFrame, after a filter, with day up to 2024-02-22 UTC" in text
     assert f"{held:,} rows, with day after 2024-02-22 and up to 2024-02-29 UTC" in text and "y = 1" in text
     text = sparklr.fit(rows, label="y", features=["x"], time="day", as_of="2024-02-20", holdout="5d").summary()
     assert "with day from 2024-02-15 and before 2024-02-20 UTC" in text
@@ -179,3 +180,17 @@ def test_degenerate_fits_are_shown(rows, formula, settings):
     assert not re.search(r"\bnan\b", text + page)
     for name in views(model):
         model.plot(name).savefig(io.BytesIO(), dpi=20)
+
+
+def test_a_curve_is_what_the_model_predicts_with_a_band_and_the_density(rows):
+    model = sparklr.fit(rows, formula="y ~ s(x) + random(city)")
+    [axes], [curve] = model.plot("x").axes, views(model)["s(x)"].term.curves
+    x, effect = axes.lines[0].get_data()
+    assert effect == approx(model.explain(pd.DataFrame({"x": x, "city": "city0"}))["s(x)"].to_numpy(), abs=1e-8)
+    assert np.dot(curve.shares, curve.x) == approx(rows.x.mean(), abs=0.01) and axes.patches
+    # The truth is inside the band, which is widest where the rows are fewest.
+    truth = x - 0.3 * x**2 - (rows.x - 0.3 * rows.x**2).mean()
+    assert np.mean(np.abs(effect - truth) < 1.96 * np.array(curve.std_error)) > 0.8
+    assert curve.std_error[0] > 3 * curve.std_error[len(x) // 2]
+    text = model.summary()
+    assert "  x at " in text and f"standard deviation {model.result.random_effects['random(city)']:#.3g}" in text

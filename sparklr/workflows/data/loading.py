@@ -17,7 +17,6 @@ from sparklr.glm.problem import Response
 from sparklr.model.fitted import ReadSpec
 from sparklr.report.facts import WEIGHT_KINDS
 from sparklr.settings.training import FitSettings
-from sparklr.storage.location import redact
 from sparklr.tables.base import Kind, Table
 from sparklr.terms.fitting import inputs_for
 from sparklr.terms.shrunk import unlimited_levels
@@ -51,7 +50,7 @@ def load(data: Any, settings: FitSettings, segment: str | None = None, whole: bo
     read_spec = ReadSpec(
         settings.label, settings.weight, split, settings.negative_rate, kinds, table.remembered, types, trials, fields
     )
-    read_spec = replace(read_spec, source=source_name(data), where=settings.where and redact(settings.where))
+    read_spec = replace(read_spec, source=source_name(data), filtered=settings.where is not None)
     with selection.blocks(spec) as blocks:
         try:
             statistics = first_pass(blocks, spec)
