@@ -21,6 +21,8 @@ WEAK_RIDGE = 0.1
 _VANISHING_RIDGE = 1e-8
 # A solver that claims to have converged is believed if it is shown to be within this share of the minimum.
 _PROVEN_GAP = 1e-7
+# A separated flag's coefficient is far beyond this by the time that a solver stops.
+_ORDINARY_EFFECT = 5.0
 
 
 def fit_narrow(engine: Engine, formulation: Formulation, start: np.ndarray | None, wants_hessian: bool) -> Estimate:
@@ -70,19 +72,36 @@ def _ridge_confirms(run: SolverRun) -> bool:
         )
 
 
+def _blocks_keep_finite(run: SolverRun) -> bool:
+    """Blocks penalise all but the intercept and perhaps some flags, which have settled at ordinary values."""
+    coordinates, blocks = run.objective.coordinates, run.objective.penalty.blocks
+    if blocks is None:
+        return False
+    loose, share = coordinates.spread(blocks.diagonal == 0)[:, 1:], coordinates.center[1:]
+    is_flag = np.isclose(coordinates.scale[1:] ** 2, share * (1 - share), rtol=1e-9, atol=0)
+    return bool((is_flag & (np.abs(coordinates.coef(run.point)[:, 1:]) < _ORDINARY_EFFECT))[loose].all())
+
+
 def _sample_confirms(sample: InMemory, pilot: SolverRun, run: SolverRun) -> bool:
     """The sample has a finite optimum, and by its Hessian the gradient of all the rows leaves nothing to gain."""
     objective, hessian = run.objective, pilot.current.hessian
     assert hessian is not None
     if not np.isfinite(hessian).all():
         return False
-    if objective.penalty.smooth and root_if_independent(with_ridge(hessian, objective.penalty.l2), 1e-6) is None:
+    finite = _blocks_keep_finite(run)
+    if (
+        not finite
+        and objective.penalty.smooth
+        and root_if_independent(with_ridge(hessian, objective.penalty.l2), 1e-6) is None
+    ):
         return False
     if (
         not newton_target(run.current.point, run.current.gradient, hessian, objective.penalty)[1]
         <= _PROVEN_GAP * run.current.value
     ):
         return False
+    if finite:
+        return True
     step = newton_target(pilot.point, pilot.current.gradient, hessian, objective.penalty)[0] - pilot.point
     coordinates, loss, limit = objective.coordinates, objective.loss, objective.limit or Limit()
     line = Line(coordinates.kernel_coef(pilot.point), coordinates.kernel_coef(step), np.inf)

@@ -8,10 +8,13 @@ design, so a product costs what the block holds, however wide the model is. With
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 from scipy.sparse import csr_array
+
+if TYPE_CHECKING:
+    from sparklr.linalg.hats import Hats
 
 
 @dataclass(frozen=True)
@@ -83,10 +86,15 @@ class Sparse:
 
 
 def _binary_block(indices: np.ndarray, starts: np.ndarray, columns: np.ndarray) -> Sparse:
-    values = _ones(len(indices).bit_length())[: len(indices)]
+    values = ones(len(indices))
     part = Sparse(csr_array((values, indices, starts), shape=(len(starts) - 1, len(columns))), columns)
     vars(part)["binary"] = True
     return part
+
+
+def ones(count: int) -> np.ndarray:
+    """Return a read-only array that many callers share."""
+    return _ones(count.bit_length())[:count]
 
 
 @cache
@@ -129,7 +137,7 @@ class Codes:
         return self if self.values is None else Codes(self.codes, self.columns, np.abs(self.values))
 
 
-ColumnBlock = Dense | Sparse | Codes
+ColumnBlock = Union[Dense, Sparse, Codes, "Hats"]
 
 
 def side_by_side(indicators: Sequence[Codes]) -> Sparse:

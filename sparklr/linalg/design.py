@@ -5,13 +5,15 @@ linear predictor) and ``residual`` are (outputs, n_rows).
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from sparklr.linalg.column_blocks import Codes, ColumnBlock, Dense, Sparse, side_by_side
+from sparklr.linalg.hats import Hats
 
 # NumPy indexes long rows faster one at a time.
 _LONG_ROW = 1000
@@ -75,9 +77,13 @@ class Design:
         """Return the design of ``columns`` alone, renumbered from 0. They must be sorted and start with 0."""
         parts: list[ColumnBlock] = []
         for part in self.parts:
-            if len(chosen := np.flatnonzero(np.isin(part.columns, columns))):
+            places = np.searchsorted(columns, part.columns)
+            chosen = np.flatnonzero(columns.take(places, mode="clip") == part.columns)
+            if len(chosen) == len(places) > 0:
+                parts.append(replace(part, columns=places))
+            elif len(chosen):
                 kind = Dense if isinstance(part, Dense) else Sparse
-                parts.append(kind(part.matrix[:, chosen], np.searchsorted(columns, part.columns[chosen])))
+                parts.append(kind(part.matrix[:, chosen], places[chosen]))
         return Design(self.n_rows, tuple(parts))
 
     def shifted(self, shift: np.ndarray | None) -> "Design":
@@ -92,13 +98,11 @@ class Design:
 
     @classmethod
     def concatenate(cls, designs: Sequence["Design"]) -> "Design":
-        """Stack blocks of rows. Dense columns that all share stay dense, and the rest become one sparse block."""
+        """Stack blocks of rows. Dense columns and curves that all share stay so; the rest become one sparse block."""
         n_rows = sum(design.n_rows for design in designs)
         stacks = list(zip_longest(*(design.parts for design in designs)))
         dense = [stack for stack in stacks if all(_same_dense(stack[0], part) for part in stack)]
-        parts: list[ColumnBlock] = [
-            Dense(np.concatenate([part.matrix for part in stack]), stack[0].columns) for stack in dense
-        ]
+        parts = [_stacked(stack) for stack in dense]
         rest = [stack for stack in stacks if not any(stack is other for other in dense)]
         if rest:
             owns = ([part for part in own if part is not None] for own in zip(*rest, strict=True))
@@ -109,7 +113,14 @@ class Design:
 
 
 def _same_dense(first: ColumnBlock | None, other: ColumnBlock | None) -> bool:
-    return isinstance(first, Dense) and isinstance(other, Dense) and np.array_equal(first.columns, other.columns)
+    if not (isinstance(first, Dense | Hats) and isinstance(other, type(first))):
+        return False
+    return np.array_equal(first.columns, other.columns)
+
+
+def _stacked(stack: Sequence[Any]) -> ColumnBlock:
+    names = ["matrix"] if isinstance(stack[0], Dense) else ["left", "along"]
+    return replace(stack[0], **{name: np.concatenate([getattr(part, name) for part in stack]) for name in names})
 
 
 def _one_sparse_block(designs: Sequence[Design]) -> Sparse:

@@ -10,6 +10,7 @@ from scipy import sparse
 from sparklr.families.base import Curvature
 from sparklr.linalg.column_blocks import Codes, ColumnBlock, Dense, Sparse
 from sparklr.linalg.design import Design
+from sparklr.linalg.hats import Hats
 
 # Above this share of non-zeros, BLAS on the filled-in block beats a sparse product.
 _DENSE_SHARE = 0.12
@@ -29,19 +30,21 @@ class Gram:
     def __init__(self, design: Design, dtype: type = np.float64) -> None:
         dense: list[ColumnBlock] = [Dense(np.ones((design.n_rows, 1)), np.zeros(1, int))]
         scattered: list[ColumnBlock] = []
+        curves: list[ColumnBlock] = []
         for part in design.parts:
-            (dense if _is_full(part) else scattered).append(part)
+            (curves if isinstance(part, Hats) else dense if _is_full(part) else scattered).append(part)
+        self._hats = next((part for part in curves if isinstance(part, Hats)), None)
         self._dense: np.ndarray = np.concatenate([_transposed(part) for part in dense], dtype=dtype)
         self._scaled = np.empty_like(self._dense)
         self._sparse = sparse.hstack([part.matrix for part in scattered], format="csr") if scattered else None
         self._sparse_transposed = None if self._sparse is None else self._sparse.T.tocsr()
-        columns = np.concatenate([part.columns for part in dense + scattered])
+        columns = np.concatenate([part.columns for part in dense + scattered + curves])
         in_order = np.array_equal(columns, np.arange(len(columns)))
         self._where = (slice(len(columns)),) * 2 if in_order else np.ix_(columns, columns)
 
     def add(self, blocks: Curvature, out: np.ndarray) -> None:
         """Add the product for each ``(k, m, w)`` to ``out[k, :, m]``."""
-        if self._sparse is None and uses_column_pairs(len(out), len(self._dense)):
+        if self._sparse is None and self._hats is None and uses_column_pairs(len(out), len(self._dense)):
             while some := list(islice(blocks, max(_WEIGHTS_AT_ONCE // self._dense.shape[1], 1))):
                 firsts, seconds, weights = zip(*some, strict=True)
                 for k, m, product in zip(firsts, seconds, self._paired_products(weights), strict=True):
@@ -72,6 +75,11 @@ class Gram:
             scaled.data *= weight[scaled.indices]
             cross = scaled @ self._dense.T
             product = np.block([[product, cross.T], [cross, (scaled @ self._sparse).toarray()]])
+        if self._hats is not None:
+            cross = self._hats.rmatvec(self._dense * weight)
+            if self._sparse is not None:
+                cross = np.vstack([cross, (scaled @ self._hats.matrix).toarray()])
+            product = np.block([[product, cross], [cross.T, self._hats.gram(weight)]])
         return product
 
     def _dense_product(self, weight: np.ndarray) -> np.ndarray:

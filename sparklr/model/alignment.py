@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from sparklr.data.classes import Classes
 from sparklr.model.scorer import Scorer
 from sparklr.terms.encoder import Encoder
-from sparklr.terms.ops import Indicators
+from sparklr.terms.ops import Indicators, Interpolate
 
 
 def aligned(old: Scorer, encoder: Encoder, classes: Classes, one_output: bool) -> np.ndarray | None:
@@ -34,5 +34,10 @@ def _by_term(coef: np.ndarray, old: Encoder, new: Encoder) -> np.ndarray:
     matches = pc.index_in(new_names, old_names)
     known = matches.is_valid().to_numpy(zero_copy_only=False)
     carried[:, new_columns[known]] = coef[:, old_columns[matches.drop_null().to_numpy()]]
+    curves = {group.name: (span, group.knots) for span, group in old.placed(Interpolate)}
+    for span, curve in new.placed(Interpolate):
+        if curve.name in curves:
+            old_span, knots = curves[curve.name]
+            carried[:, span] = [np.interp(curve.knots, knots, heights) for heights in coef[:, old_span]]
     carried[:, new.n_fitted :] = 0
     return carried

@@ -13,6 +13,7 @@ import numpy as np
 from sparklr.data.aggregator import Aggregator, InMemory
 from sparklr.data.rows import Rows
 from sparklr.linalg.column_blocks import Dense, with_values
+from sparklr.linalg.hats import Hats
 from sparklr.linalg.moments import ColumnStats
 from sparklr.objective.function import evaluate_all, gram_matrix
 from sparklr.solvers.loop import solve
@@ -46,7 +47,11 @@ class Sampling:
 
 
 def sample_of(data: Aggregator, sampling: Sampling) -> list[Rows]:
-    return [replace(rows, design=rows.design.with_dense_as(np.float64)) for rows in data.aggregate(draw, sampling)]
+    sample = [replace(rows, design=rows.design.with_dense_as(np.float64)) for rows in data.aggregate(draw, sampling)]
+    # The Hessian of many curves costs much for each block, however few its rows.
+    return (
+        _joined(sample, 20_000) if sample and any(isinstance(part, Hats) for part in sample[0].design.parts) else sample
+    )
 
 
 def draw(blocks: Iterable[Rows], sampling: Sampling) -> list[Rows]:
@@ -54,7 +59,9 @@ def draw(blocks: Iterable[Rows], sampling: Sampling) -> list[Rows]:
     for index, rows in enumerate(blocks):
         rate = sampling.class_rate[rows.label]
         for part in rows.design.parts:
-            if sampling.column_rate is not None and not isinstance(part, Dense):
+            if sampling.column_rate is not None and isinstance(part, Hats):
+                rate = rate + part.matvec(2 * sampling.column_rate[None, part.columns])[0]
+            elif sampling.column_rate is not None and not isinstance(part, Dense):
                 matrix = part.matrix
                 rate = rate + with_values(matrix, np.ones(matrix.nnz)) @ sampling.column_rate[part.columns]
         chance = np.minimum(rate * rows.weights, 1)

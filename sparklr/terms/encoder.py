@@ -116,12 +116,9 @@ class Encoder:
         values, flags = self._value_blocks(rows)
         levels = [rows.indicators(group, span.start, self.unseen_columns[group]) for span, group in self._indicators]
         vectors = [self._vector_block(rows, group, columns) for group, columns in self._position_columns.items()]
-        others = [
-            rows.named(group, span.start, self.width - 1)
-            if isinstance(group, Named)
-            else rows.interpolated(group, span.start)
-            for span, group in self._sparse_groups
-        ]
+        others: list[ColumnBlock] = [rows.named(group, span.start, self.width - 1) for span, group in self._named]
+        if self._curves[0]:
+            others.append(rows.interpolated(*self._curves))
         # Only blocks with missing values have flags, so those go last, and the other parts of all blocks line up.
         return Design(rows.block.n_rows, (*values, *levels, *vectors, *others, *flags))
 
@@ -142,7 +139,7 @@ class Encoder:
         return (
             self._plain_numbers is None
             or not plain_levels
-            or len(self._sparse_groups) + len(self.placed(Positions)[1:]) > 0
+            or len(self._named) + len(self._curves[0]) + len(self.placed(Positions)[1:]) > 0
         )
 
     @cached_property
@@ -150,8 +147,13 @@ class Encoder:
         return self.placed(Indicators)
 
     @cached_property
-    def _sparse_groups(self) -> list[tuple[slice, Named | Interpolate]]:
-        return [(span, group) for span, group in self.groups if isinstance(group, Named | Interpolate)]
+    def _named(self) -> list[tuple[slice, Named]]:
+        return self.placed(Named)
+
+    @cached_property
+    def _curves(self) -> tuple[list[Interpolate], np.ndarray]:
+        placed = self.placed(Interpolate)
+        return [group for _, group in placed], np.r_[(0, *(span for span, _ in placed))][1:]
 
     @cached_property
     def _plain_numbers(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:

@@ -1,16 +1,16 @@
 """The operations in NumPy, over one block of rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.sparse import csr_array
 
 from sparklr.data.block import Block
 from sparklr.data.inputs import Input, NumberColumn
 from sparklr.linalg.column_blocks import Codes, Sparse
+from sparklr.linalg.hats import Hats
 from sparklr.terms.level_index import places_among
 from sparklr.terms.ops import (
     Bucket,
@@ -100,15 +100,9 @@ class Evaluator:
         columns = np.where(places == group.size, np.int32(unseen_column), places + np.int32(start))
         return Codes(codes, columns, None if group.slope is None else self.scalar(group.slope.value))
 
-    def interpolated(self, group: Interpolate, start: int) -> Sparse:
-        """Return the group's columns, numbered from ``start``. A row has weights at the two knots around it."""
-        knots, n_rows = group.knots, self.block.n_rows
-        values = self.scalar(group.value).clip(knots[0], knots[-1])
-        left = np.searchsorted(knots[1:-1], values, side="right").astype(np.int32)
-        along = (values - knots.take(left)) / np.diff(knots).take(left)
-        entries = np.column_stack([1 - along, along]).ravel(), np.column_stack([left, left + 1]).ravel()
-        matrix = csr_array((*entries, np.arange(0, 2 * n_rows + 1, 2, dtype=np.int32)), (n_rows, group.size))
-        return Sparse(matrix, np.arange(start, start + group.size))
+    def interpolated(self, groups: Sequence[Interpolate], columns: np.ndarray) -> Hats:
+        """Return the columns of some curves, one after another."""
+        return Hats.of([self.scalar(group.value) for group in groups], [group.knots for group in groups], columns)
 
     def named(self, group: Named, start: int, unseen_column: int) -> Sparse:
         """Return the group's columns, numbered from ``start``."""

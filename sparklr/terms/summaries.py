@@ -38,7 +38,11 @@ class ColumnMoments:
 
     def update(self, total: Moments | None, rows: Evaluator, weight: np.ndarray | None) -> Moments:
         group, total = self.group, total or Moments.zeros(self.group.size)
-        block = rows.indicators(group, 0, group.size) if isinstance(group, Indicators) else rows.interpolated(group, 0)
+        block = (
+            rows.indicators(group, 0, group.size)
+            if isinstance(group, Indicators)
+            else rows.interpolated([group], np.arange(group.size))
+        )
         total[block.columns] += moments(Sparse(block.matrix, block.columns), weight)
         return total
 

@@ -13,6 +13,7 @@ from functools import cached_property
 from itertools import count
 
 import numpy as np
+from scipy.linalg.blas import dgemm
 
 from sparklr.families.base import Loss
 from sparklr.glm.learned.evidence import Cavity, best_level_variance, best_variances, precision_root, ties
@@ -194,7 +195,7 @@ class Learner:
         """Update the dense terms one at a time, since of two that say the same, either could go but not both."""
         layout, hessian = self.layout, self.hessian
         terms = [term for term in layout.terms if term not in layout.by_level]
-        inverse, means = hessian.inverse.copy(), centres[..., layout.dense].reshape(len(centres), -1)
+        inverse, means = hessian.inverse.copy("C"), centres[..., layout.dense].reshape(len(centres), -1)
         enough = _SETTLED_GAIN * (10 if self.sampled else 1) * len(terms)
         gains = [0.0]
         for _ in range(_SWEEPS):
@@ -223,9 +224,9 @@ class Learner:
             return 0.0
         self._set_precision(term, variances, cavity)
         precision = self.shrinkage.precision(term)
-        updated, regression = inverted(cavity.precision + precision), inverse[:, places] @ posterior
+        updated, regression = inverted(cavity.precision + precision), inverse[places].T @ posterior
         shift = pulls @ updated - means[:, places]
-        inverse += regression @ (updated - own) @ regression.T
+        dgemm(1.0, regression @ (updated - own), regression, 1.0, inverse.T, trans_b=True, overwrite_c=True)
         means += shift @ regression.T
         # A tie that is made or let go moves the curve, and so the others, though no variance has changed.
         return gain + (term.rises is not None) * float(shift[0] @ cavity.precision @ shift[0])
