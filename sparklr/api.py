@@ -12,7 +12,7 @@ import pyarrow as pa
 from sparklr.data.classes import Label
 from sparklr.errors import InputError, type_name
 from sparklr.model.fitted import FittedModel
-from sparklr.model.local import model_columns, predict_proba
+from sparklr.model.local import LocalScorer, model_columns
 from sparklr.model.outlining import outlined
 from sparklr.model.result import FitResult
 from sparklr.settings.applying import EvaluateSettings, ExportSettings
@@ -38,6 +38,7 @@ class Model:
     def __init__(self, fitted: FittedModel, version: int | None = None) -> None:
         self.fitted = fitted
         self.version = version  # in the store that it was loaded from
+        self._local = LocalScorer(fitted)
 
     def __repr__(self) -> str:
         state = "converged" if self.result.converged else f"not converged: {self.result.stop_reason}"
@@ -163,8 +164,14 @@ class Model:
         return render_fragment(outlined(self.fitted))
 
     def predict_proba(self, rows: Any) -> np.ndarray:
-        """An (n, K) array for a pyarrow Table or a pandas DataFrame, in the order of ``classes``."""
-        return predict_proba(self.fitted, rows)
+        """Give each row's probabilities, as an array with a column for each of ``classes``. This needs no Spark.
+
+        ``rows`` is a dict, a list of dicts, a pandas DataFrame or a pyarrow Table. A dict is one row, and has a key
+        for each of the model's columns, with None for a missing value. A row that cannot be scored is NaN.
+
+            model.predict_proba({"carrier": "UA", "hour": 17})[0, 1]
+        """
+        return self._local.predict_proba(rows)
 
     def transform(self, df: "DataFrame") -> "DataFrame":
         """``df`` with two more columns: ``prediction``, and ``probability`` in the order of ``classes``."""

@@ -53,10 +53,10 @@ def plain(column: Values) -> Values:
 
 
 def from_pandas(series: Any, name: str) -> Values:
-    """Convert a Series or an Index. NaN, None, NaT and NA all become null."""
+    """Convert a Series, an Index or a list. NaN, None, NaT and NA all become null."""
     try:
-        return plain(_converted(series))
-    except (pa.ArrowException, TypeError, OverflowError) as error:
+        return plain(_from_objects(series) if isinstance(series, list) else _converted(series))
+    except (pa.ArrowException, TypeError, OverflowError, UnicodeError) as error:
         raise InputError(
             f"Column {name!r} mixes values of different types, or has a type that Arrow lacks: {error}. "
             "Convert it with astype, or leave it out."
@@ -77,11 +77,15 @@ def _converted(series: Any) -> Values:
         values = values.rename_categories(str)  # the bins of pandas.cut, for example
     elif hasattr(dtype, "fill_value"):
         values = values.to_dense()
-    elif dtype.type is np.object_ and any(hasattr(value, "toArray") for value in values[:100]):
+    return _from_objects(values) if dtype.type is np.object_ else pa.array(values, from_pandas=True)
+
+
+def _from_objects(values: Any) -> Values:
+    if any(hasattr(value, "toArray") for value in values[:100]):
         # Spark's Vectors, as toPandas leaves them.
         fields = [value.__UDT__.serialize(value) if hasattr(value, "toArray") else value for value in values]
         return pa.array(fields, VECTOR, from_pandas=True)
-    elif dtype.type is np.object_ and any(map(_is_pairs, values[:100])):
+    if any(map(_is_pairs, values[:100])):
         # Maps, as Arrow's to_pandas leaves them.
         pairs = [pair for value in values if isinstance(value, list) for pair in value]
         return pa.array(

@@ -9,11 +9,14 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyspark
 import pytest
+from packaging.requirements import Requirement
 
 import sparklr
 from scripts.floors import PROJECT
@@ -110,3 +113,29 @@ def test_the_recipe_for_a_platform_leaves_it_its_own_pyspark(dist, tmp_path):
     assert "pyspark" not in call(scripts / "pip", "list").stdout
     job = shutil.copy(ROOT / "jobs" / "train.py", tmp_path)
     train(tmp_path, scripts, "env", f"SPARK_HOME={home}", home / "bin" / "spark-submit", "--master", "local[2]", job)
+
+
+def test_the_light_install_loads_a_model_and_scores_it(dist, tmp_path):
+    """The environment has only what the manual lists, and what that requires."""
+    [recipe] = re.findall(r"pip install --no-deps \.\npip install (.*)\n", (ROOT / "docs" / "scoring.md").read_text())
+    venv.create(tmp_path / "env", symlinks=True)
+    site, python = Path(sysconfig.get_path("purelib", vars={"base": tmp_path / "env"})), tmp_path / "env/bin/python"
+    wanted = recipe.split()
+    for name in wanted:
+        requirements = map(Requirement, metadata.requires(name) or ())
+        wanted += [each.name for each in requirements if not each.marker or each.marker.evaluate({"extra": ""})]
+        for top in {file.parts[0] for file in metadata.files(name)} - {"..", "__pycache__", *os.listdir(site)}:
+            (site / top).symlink_to(metadata.distribution(name).locate_file(top))
+    call(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", *dist.glob("*.whl"))
+    rows = [{"x": index % 7 / 2, "c": "abc"[index % 3], "label": index % 2} for index in range(40)]
+    model = sparklr.fit(pa.Table.from_pylist(rows))
+    model.save(tmp_path / "model")
+    program = f"""
+import importlib.util, json, sparklr
+assert not any(map(importlib.util.find_spec, ["pyspark", "pandas", "duckdb", "matplotlib"]))
+model = sparklr.load("model")
+print(json.dumps([*model.predict_proba({rows[0]}).tolist(), *model.predict_proba({rows[1:]}).tolist()]))
+assert sparklr.load({str(ROOT / "tests/fixtures/model-v1")!r}).classes
+"""
+    found = json.loads(call(python, "-c", program, cwd=tmp_path).stdout)
+    np.testing.assert_allclose(found, model.predict_proba(pa.Table.from_pylist(rows)), rtol=0, atol=1e-12)
