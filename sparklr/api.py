@@ -70,8 +70,9 @@ class Model:
     def anova(self) -> pa.Table:
         """Test each feature: a Wald test that all its coefficients are 0, given the rest of the model.
 
-        The table has ``feature``, ``df``, ``statistic``, ``p_value`` and ``importance``, which is the standard
-        deviation of what the feature adds to the log-odds.
+        The table has ``feature``, ``df``, ``statistic``, ``p_value``; ``importance``, which is the standard
+        deviation of what the feature adds to the log-odds; and for a curve or a random effect ``edf``, its
+        effective degrees of freedom.
 
             model.anova().sort_by("p_value")
         """

@@ -22,7 +22,7 @@ def describe_features(
     encoder, features = scorer.encoder, []
     columns = encoder.terms, encoder.spans, term_rows(encoder, references), _importances(scorer, stats, sample)
     for term, span, rows, importance in zip(*columns, strict=True):
-        test = None if uncertainty is None else uncertainty.joint_test(span)
+        test = None if uncertainty is None else uncertainty.joint_test(span, term)
         df, statistic, p_value = (None, None, None) if test is None else (test.df, test.statistic, test.p_value)
         features.append(Feature(term.name, float(importance), df, statistic, p_value, rows.start, len(rows)))
     return features

@@ -11,11 +11,15 @@ from sparklr.glm.estimate import Estimate
 from sparklr.glm.formulation import Formulation
 from sparklr.inference.clustered import Clustering
 from sparklr.inference.covariance import Covariance, covariance_at
-from sparklr.inference.wald import ChiSquaredTest, wald_test
+from sparklr.inference.wald import ChiSquaredTest, shrunk_wald_test, wald_test
 from sparklr.linalg.design import Design
 from sparklr.model.fitted import MAX_COVARIANCE_ROWS
 from sparklr.model.result import MAXIMUM_LIKELIHOOD, Likelihood
+from sparklr.objective.blocks import PenaltyBlock
+from sparklr.objective.quadratic import cholesky_damped
 from sparklr.solvers.run import Stop
+from sparklr.terms.base import FittedTerm
+from sparklr.terms.ops import Interpolate
 
 # Operations per core for one exact Hessian, above which `auto` goes without: about a minute's work.
 _AFFORDABLE = 2e12
@@ -69,14 +73,24 @@ class Uncertainty:
         """Shaped like the coefficients, with NaN for terms that have none."""
         return self.estimate.formulation.stacked([part.std_errors for part in self.parts])
 
-    def joint_test(self, columns: slice) -> ChiSquaredTest | None:
+    def joint_test(self, columns: slice, term: FittedTerm) -> ChiSquaredTest | None:
         """Test that the columns' coefficients are 0 for every class, leaving out those that have no error."""
         if len(self.parts) > 1:
             return None
         [part], formulation = self.parts, self.estimate.formulation
         tested = ~np.isnan(part.std_errors[:, columns])
         coef = self.estimate.coef[formulation.rows_of(formulation.losses[0]), columns]
-        return wald_test(coef[tested], part.root[:, :, columns][:, tested])
+        root, dataset = part.root[:, :, columns][:, tested], formulation.dataset
+        if term.penalty is None or not tested.any():
+            return wald_test(coef[tested], root)
+        bread, pulls = part.root if part.bread is None else part.bread, []
+        for block in formulation.blocks:
+            if columns.start <= block.columns.min() and block.columns.max() < columns.stop:
+                own = bread[:, :, block.columns].reshape(len(bread), -1).T @ bread[:, :, columns][:, tested]
+                pulls.append(_root_of(block) @ own)
+        scale = np.sqrt(dataset.class_totals.sum() * dataset.observation_weight)
+        curve = isinstance(term.groups[0], Interpolate)
+        return shrunk_wald_test(coef[tested], root, scale * np.vstack(pulls or [root[:0]]), curve)
 
     def matrix(self, columns: np.ndarray) -> np.ndarray | None:
         """Return the covariance of the columns' coefficients, class by class, with NaN where there is none."""
@@ -105,6 +119,12 @@ class Uncertainty:
                 "small."
             )
         return notes
+
+
+def _root_of(block: PenaltyBlock) -> np.ndarray:
+    if block.root is not None:
+        return block.root
+    return cholesky_damped(block.precision if isinstance(block.precision, np.ndarray) else block.precision.toarray()).T
 
 
 def uncertainty_of(engine: Engine, estimate: Estimate) -> Uncertainty | str:

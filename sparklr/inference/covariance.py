@@ -10,6 +10,7 @@ from sparklr.data.rows import Rows
 from sparklr.inference.clustered import Clustering, Scores, cluster_products
 from sparklr.inference.optimum import Optimum, moved_by
 from sparklr.objective.basis import QuadraticModel
+from sparklr.objective.coordinates import Coordinates
 from sparklr.objective.function import Objective
 from sparklr.objective.kernel import Derivatives
 from sparklr.objective.quadratic import cholesky_damped
@@ -31,6 +32,7 @@ class Covariance:
     determined: np.ndarray  # (outputs, width): the coefficients that are free, and that the rows determine
     clusters: int | None = None
     lost: int = 0  # directions in which the clusters were too few, or too alike, to show any variance
+    bread: np.ndarray | None = None  # of a penalised sandwich: the `root` that the inverse Hessian alone would have
 
     @cached_property
     def std_errors(self) -> np.ndarray:
@@ -56,6 +58,7 @@ def covariance_at(optimum: Optimum, sandwich: bool, clustering: Clustering | Non
     amounts = np.zeros((len(root), len(model.basis)))
     amounts[:, live] = root
     changes = model.basis.expand(amounts) / np.sqrt(model.weight)
+    bread = _in_units(changes, coordinates) if sandwich and objective.penalty.blocks is not None else None
     if clustering is not None:
         changes, clusters = _clustered(optimum, model, root, changes, clustering)
     elif sandwich:
@@ -64,8 +67,12 @@ def covariance_at(optimum: Optimum, sandwich: bool, clustering: Clustering | Non
         products = differentiator.at(model.point, model.basis).hessian[np.ix_(live, live)]
         changes = cholesky_damped(root @ products @ root.T).T @ changes
     flat = moved_by(model.basis.expand(np.eye(len(model.basis))[model.null]), objective)
-    in_units = np.array([coordinates.coef(change) for change in changes]).reshape(-1, *coordinates.free.shape)
-    return Covariance(in_units, coordinates.free & ~flat & ~optimum.separated, clusters, len(root) - len(changes))
+    determined = coordinates.free & ~flat & ~optimum.separated
+    return Covariance(_in_units(changes, coordinates), determined, clusters, len(root) - len(changes), bread)
+
+
+def _in_units(changes: np.ndarray, coordinates: Coordinates) -> np.ndarray:
+    return np.array([coordinates.coef(change) for change in changes]).reshape(-1, *coordinates.free.shape)
 
 
 def _clustered(

@@ -35,6 +35,8 @@ def anova(fitted: FittedModel) -> pa.Table:
         raise InputError(_ONE_VS_REST)
     names = ("df", "statistic", "p_value", "importance")
     values = {name: pa.array([getattr(one, name) for one in features], pa.float64()) for name in names}
+    learned = {penalty.term: penalty.df for penalty in fitted.result.penalties}
+    values["edf"] = pa.array([learned.get(one.name) for one in features], pa.float64())
     return pa.table({"feature": [one.name for one in features]} | values)
 
 
@@ -54,7 +56,7 @@ def linear_test(fitted: FittedModel, hypothesis: str | Sequence[str]) -> ChiSqua
     factors, covariance = equations[:, used], fitted.covariance[np.ix_(used, used)]
     if len(lacking := used[np.isnan(covariance.diagonal())]):
         names = dict.fromkeys(fitted.coefficients["term"].take(lacking).to_pylist())
-        raise InputError(f"There is no standard error for {listing(names)}, being separated or aliased.")
+        raise InputError(f"There is no standard error for {listing(names)}, being separated, aliased or held at 0.")
     if np.isnan(covariance).any():
         raise InputError(_ONE_VS_REST)
     estimates = factors @ fitted.coefficients["estimate"].to_numpy()[used] + equations[:, -1]

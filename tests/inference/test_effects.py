@@ -59,9 +59,9 @@ def by_scoring(model, data, terms):
     effects, weights = [], data["w"] ** (model.fitted.read_spec.weight is not None)
     for term in terms:
         name, _, level = term.partition("=")
-        ends = (level, "p") if level else (data[name] + 1e-4, data[name] - 1e-4)
+        ends = (level, "p") if level else (data[name] + 1e-6, data[name] - 1e-6)
         high, low = (model.predict_proba(data.assign(**{name: end})) for end in ends)
-        effects.append(np.average(high - low, 0, weights * data[name].notna()) / (1 if level else 2e-4))
+        effects.append(np.average(high - low, 0, weights * data[name].notna()) / (1 if level else 2e-6))
     return np.array(effects).T[-len(model.fitted.scorer.coef) :].ravel()
 
 
@@ -77,6 +77,7 @@ def moved(model, change):
     [
         (2, {"features": "x,z,a,b", "degree": 2, "interactions": "a:b,a:x", "weight": "w", "offset": "o"}),
         (2, {"formula": "label ~ log(x) * a + poly(sqrt(z), 2) + log1p(clip(o, 1, 2)):x"}),
+        (2, {"formula": "label ~ s(z) + s(log(x)) + random(a)"}),
         (3, {"features": "x,z,a", "interactions": "x:z,a:z"}),
         (3, {"features": "x,a", "multiclass": "ovr"}),
         (3, {"features": "x,a", "reg": 0.01}),
@@ -91,7 +92,7 @@ def test_effects_and_errors_match_differences_of_the_scores(n_classes, settings)
     if "multiclass" in settings or "reg" in settings:
         assert np.isnan(errors).all()
         return
-    steps = 1e-4 * np.eye(len(model.covariance))
+    steps = 1e-3 * np.eye(len(model.covariance))
     gradient = (
         np.array(
             [
@@ -99,7 +100,7 @@ def test_effects_and_errors_match_differences_of_the_scores(n_classes, settings)
                 for step in steps
             ]
         )
-        / 2e-4
+        / 2e-3
     )
     assert errors == approx(np.sqrt(np.sum(np.nan_to_num(model.covariance) @ gradient * gradient, axis=0)), 1e-4)
 

@@ -154,3 +154,23 @@ def test_a_likelihood_ratio_with_weights_and_an_offset_matches_statsmodels():
     )
     test = fit(data, 2, **FULL, **roles).lr_test(fit(data, intercept=False, **SMALL, **roles))
     assert (test.statistic, test.df) == approx((reduced - full, 3))
+
+
+@pytest.mark.parametrize("settings", [{}, {"cluster": "c"}, {"weight": "w"}])
+def test_learned_terms_are_significant_only_if_they_are_real(settings):
+    rng, p_values = np.random.default_rng(0), []
+    for _ in range(25):
+        (x, noise), (g, h, c) = rng.normal(size=(2, 1500)), rng.integers([[20], [20], [400]], size=(3, 1500))
+        data = {"x": x, "noise": noise, "g": g, "h": h, "c": c, "w": rng.uniform(100, 400, 1500)}
+        data["y"] = np.sin(2 * x) + np.cos(g) + rng.logistic(size=1500) > 0
+        tests = fit(data, formula="y ~ s(x) + random(g) + s(noise) + random(h)", **settings).anova().to_pydict()
+        p_values.append(tests["p_value"])
+    assert np.max(p_values, axis=0)[:2].max() < 1e-6 and np.mean(np.array(p_values)[:, 2:] < 0.05) <= 0.1
+    assert 3 < tests["edf"][0] < tests["df"][0] < 20 and tests["df"][1] == approx(19, abs=1)
+
+
+def test_a_cluster_for_each_row_gives_a_penalised_model_its_sandwich():
+    matrix, label = simulate(0, 800, 2, 3)
+    data, formula = columns_of(matrix) | {"label": label, "c": np.arange(800)}, "label ~ s(x0) + x1"
+    clustered, robust = fit(data, formula=formula, cluster="c"), fit(data, formula=formula, std_errors="robust")
+    assert column(clustered, "std_error") == approx(column(robust, "std_error"), 1e-3, nan_ok=True)
