@@ -128,7 +128,7 @@ class Features:
     def intercepts(self) -> list[Row]:
         terms = self._model.outline.terms
         listed = terms[0].first_row if terms else self._model.outline.class_rows
-        return [_row(values) for block in self._blocks[: self._most] for values in block[:listed].to_pylist()]
+        return [_row(values) for block in self._blocks for values in block[:listed].to_pylist()]
 
     def __iter__(self) -> Iterator[FeatureView]:
         """The most important first."""
