@@ -39,7 +39,7 @@ def _data(path: str) -> tuple[Any, np.ndarray, np.ndarray]:
     return matrix, label, matrix.std(axis=0, ddof=1, dtype=float)
 
 
-def objective(path: str, coef: np.ndarray, reg: float, l1_ratio: float, one_vs_rest: bool) -> float:
+def objective(path: str, coef: np.ndarray, reg: float, l1_ratio: float, one_vs_rest: bool, standardize: bool) -> float:
     matrix, label, deviation = _data(path)
     margin = matrix @ coef[:, 1:].T + coef[:, 0]
     if len(coef) == 1 or one_vs_rest:
@@ -47,5 +47,5 @@ def objective(path: str, coef: np.ndarray, reg: float, l1_ratio: float, one_vs_r
         loss = -special.log_expit(np.where(positive, margin, -margin)).sum() / len(label)
     else:
         loss = -special.log_softmax(margin, axis=1)[np.arange(len(label)), label].mean()
-    scaled = coef[:, 1:] * deviation
+    scaled = coef[:, 1:] * (deviation if standardize else 1)
     return float(loss + reg * (l1_ratio * np.abs(scaled).sum() + (1 - l1_ratio) / 2 * (scaled**2).sum()))

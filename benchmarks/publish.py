@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from benchmarks import tables
+from benchmarks import sparse, tables
 from benchmarks.rows import against_all
 from benchmarks.run import RESULTS, ROWS
 
@@ -42,7 +42,7 @@ def against_mllib(results: dict[str, Any], page: str) -> list[str]:
         "| Row | Workload | sparklr | MLlib | Ratio | Passes | MLlib's objective |",
         "|---|---|--:|--:|--:|--:|--:|",
     ]
-    for row in (row for row in ROWS if row not in tables.ROWS):
+    for row in (row for row in ROWS if row not in (*tables.ROWS, *sparse.SCALING)):
         if "MLlib" not in results.get(row.name, ()):
             lines += _published(row.name, page)
             continue
@@ -55,7 +55,7 @@ def against_mllib(results: dict[str, Any], page: str) -> list[str]:
 
 def against_bare_path(results: dict[str, Any], page: str) -> list[str]:
     lines = ["| Row | Workload | Source | Time | Over the first |", "|---|---|---|--:|--:|"]
-    for row in tables.ROWS:
+    for row in (*tables.ROWS, *sparse.SCALING):
         sides = results.get(row.name, {})
         lines += [
             f"| `{row.name}` | {row.title} | {name} | {_time(side)} | {_ratio(side, next(iter(sides.values()))):.2f}x |"
@@ -79,6 +79,18 @@ def against_others(results: dict[str, Any]) -> list[str]:
     return lines
 
 
+def against_liblinear(results: dict[str, Any], page: str) -> list[str]:
+    lines = ["| Workload | sparklr | LIBLINEAR | Ratio | LIBLINEAR's objective |", "|---|--:|--:|--:|--:|"]
+    for row in sparse.ROWS:
+        if "LIBLINEAR" not in results.get(row.name, ()):
+            lines += [line for line in page.splitlines() if line.startswith(f"| {row.title} |")]
+            continue
+        ours, theirs = results[row.name]["sparklr"], results[row.name]["LIBLINEAR"]
+        figures = _time(ours), _time(theirs), f"{_ratio(theirs, ours):.1f}x", _gap(theirs, ours)
+        lines.append(f"| {row.title} | {' | '.join(figures)} |")
+    return lines
+
+
 def chart(page: str) -> None:
     cells = re.findall(r"(?m)^\| `.*?` \| (.*?) \|.*\*\*([\d.]+)x\*\*", page)
     ratios = sorted((float(ratio), title) for title, ratio in cells)
@@ -97,7 +109,9 @@ def main() -> None:
     results, page = json.loads(RESULTS.read_text()), DOCS / "benchmarks.md"
     text = page.read_text()
     parts = against_mllib(results, text), against_bare_path(results, text), against_others(results)
-    for name, lines in zip(("mllib", "tables", "others"), parts, strict=True):
+    for name, lines in zip(
+        ("mllib", "tables", "others", "liblinear"), (*parts, against_liblinear(results, text)), strict=True
+    ):
         if lines:
             text = re.sub(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", "\n".join(lines) + "\n", text, count=1)
     page.write_text(text)

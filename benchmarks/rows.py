@@ -46,6 +46,7 @@ class Row:
     one_vs_rest: bool = False
     session: str = "local"  # or "connect", or "standalone"
     least_runs: int = 1  # of each side
+    standardize: bool = True
 
     @property
     def path(self) -> str:

@@ -17,14 +17,14 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from benchmarks import rows, tables, workloads
+from benchmarks import rows, sparse, tables, workloads
 from benchmarks.floor import floor
 from benchmarks.objective import Answer, objective
 from benchmarks.rows import OUTPUT, Row, Sides, against_all, from_frame, from_path
 from benchmarks.sessions import started
 
 RESULTS = workloads.FOLDER / "results.json"
-ROWS = [*rows.ROWS, *tables.ROWS]
+ROWS = [*rows.ROWS, *sparse.ROWS, *tables.ROWS, *sparse.SCALING]
 # Once it has the row's least number of runs, a side stops at this many, or when it has used this many seconds.
 MOST_RUNS, PATIENCE = 5, 6.0
 
@@ -54,7 +54,7 @@ def measure(spark: SparkSession, row: Row, only: list[str] | None, least_runs: i
         figure = (
             answer.figure
             if answer.coef is None
-            else objective(path, answer.coef, row.reg, row.l1_ratio, row.one_vs_rest)
+            else objective(path, answer.coef, row.reg, row.l1_ratio, row.one_vs_rest, row.standardize)
         )
         measured[name] = {
             "seconds": statistics.median(seconds),

@@ -18,7 +18,7 @@ from examples.flights import flights_csv
 SHARE = float(os.environ.get("BENCH_SHARE", 1))
 FOLDER = Path("out/bench" if SHARE == 1 else f"out/bench-{SHARE}").resolve()
 # How Spark marks a struct column as a Vector.
-_SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
+SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def sparse(name: str, n_rows: int, bits: int, n_fields: int = 30) -> Workload:
         from pyspark.sql.types import DoubleType, StructType
 
         rng, size = np.random.default_rng(bits), n_rows // 8
-        metadata = {_SPARK_SCHEMA: StructType().add("features", VectorUDT()).add("label", DoubleType()).json()}
+        metadata = {SPARK_SCHEMA: StructType().add("features", VectorUDT()).add("label", DoubleType()).json()}
         for _ in range(8):
             levels, label = _zipf_fields(rng, size, n_fields, 2**bits // n_fields)
             starts = pa.array(np.arange(size + 1) * n_fields, pa.int32())
