@@ -18,6 +18,7 @@ from sparklr.linalg.column_blocks import ColumnBlock, Dense
 from sparklr.linalg.design import Design
 from sparklr.terms.base import FittedTerm
 from sparklr.terms.evaluation import Evaluator
+from sparklr.terms.level_index import FEW_LEVELS
 from sparklr.terms.ops import Group, Impute, Indicators, Interpolate, IsMissing, LookUp, Named, Positions, Value
 
 GroupKind = TypeVar("GroupKind", bound=Group)
@@ -134,7 +135,7 @@ class Encoder:
     @cached_property
     def expands(self) -> bool:
         """Whether a design takes long enough to build that a fit should keep it between passes."""
-        plain_levels = all(isinstance(group.index, LookUp) for _, group in self._indicators)
+        plain_levels = all(isinstance(each.index, LookUp) and each.size <= FEW_LEVELS for _, each in self._indicators)
         # Each vector's table of columns is rebuilt by every task.
         return (
             self._plain_numbers is None

@@ -10,13 +10,13 @@ from sparklr.data.hashing import hash_text
 from sparklr.terms.ops import LookUp
 
 # Arrow builds a hash table of all the levels in every call, which is the quicker way up to about this many.
-_FEW_LEVELS = 20_000
+FEW_LEVELS = 20_000
 _indexes: WeakKeyDictionary[LookUp, tuple[np.ndarray, np.ndarray] | None] = WeakKeyDictionary()
 
 
 def places_among(look_up: LookUp, values: pa.Array) -> pa.Array:
     """Return the place of each value among the levels, or null."""
-    if look_up.size <= _FEW_LEVELS or (index := _index(look_up)) is None:
+    if look_up.size <= FEW_LEVELS or (index := _index(look_up)) is None:
         return pc.index_in(values, look_up.levels)
     hashes, places = index
     wanted = hash_text(values)

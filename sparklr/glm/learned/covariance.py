@@ -45,6 +45,8 @@ def covariances(learned: LearnedPenalties, estimate: Estimate) -> list[Covarianc
 
 def _covariance(learned: LearnedPenalties, hessian: PenalisedHessian, separated: np.ndarray) -> Passes[Covariance]:
     dense, (contrasts, width), shift = hessian.dense, hessian.coef.shape, learned.layout.shift
+    if not len(dense):
+        return Covariance(np.zeros((0, contrasts, width)), np.zeros((contrasts, width), bool))
     if not hessian.is_dense:
         matrix = yield from _solved(hessian)
     elif learned.engine.plan.narrow:

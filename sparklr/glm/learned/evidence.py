@@ -14,12 +14,11 @@ from scipy.linalg import lu_factor, lu_solve, solve_triangular
 
 from sparklr.objective.quadratic import cholesky_damped
 
-# The largest variance on the scale of the log-odds, which only separated classes reach.
-MOST_VARIANCE = 400.0
 _STEPS = 8
 _NEGLIGIBLE_GAIN = 1e-4
-# A step of a monotone curve that would go the wrong way is held by this multiple of the largest precision.
-_TIE = 1e4
+_NO_INFORMATION = 1e-12  # the rows are all fitted perfectly, or other terms say all that this one could
+# A step of a monotone curve that would go the wrong way is held by this multiple of the rows' largest precision.
+_TIE = 1e7
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,11 @@ class Cavity:
     pull: np.ndarray  # a
 
 
-def best_variances(cavity: Cavity, components: np.ndarray, start: np.ndarray, least: float) -> tuple[np.ndarray, float]:
-    """Return better variances, and the log marginal likelihood that they gain. The first is at least ``least``."""
+def best_variances(
+    cavity: Cavity, components: np.ndarray, start: np.ndarray, limits: tuple[float, float]
+) -> tuple[np.ndarray, float]:
+    """Return better variances, and the log marginal likelihood that they gain. Only the first has a lower limit."""
+    least, most = limits
     floor, identity = np.r_[least, np.zeros(len(start) - 1)], np.eye(len(cavity.pull))
 
     def evaluate(variances: np.ndarray) -> tuple[float, np.ndarray, tuple[np.ndarray, np.ndarray]]:
@@ -44,7 +46,9 @@ def best_variances(cavity: Cavity, components: np.ndarray, start: np.ndarray, le
         products = lu_solve(factor, cavity.precision, check_finite=False) @ components
         slope = components @ u @ u - np.trace(products, axis1=1, axis2=2)
         information = np.einsum("aij,bji->ab", products, products)
-        step = np.minimum(_bounded_step(information, slope, floor - variances), MOST_VARIANCE - variances)
+        if not (np.isfinite(information).all() and information.diagonal().max() > _NO_INFORMATION):
+            break
+        step = np.minimum(_bounded_step(information, slope, floor - variances), np.maximum(most - variances, 0))
         if not slope @ step > 4 * _NEGLIGIBLE_GAIN:
             break
         for length in (1, 0.5, 0.1, 0.01):
@@ -60,13 +64,13 @@ def _bounded_step(curvature: np.ndarray, slope: np.ndarray, lowest: np.ndarray) 
     """Maximise ``slopeᵀd - dᵀ curvature d / 2`` over ``d ≥ lowest``."""
     from scipy.optimize import nnls
 
-    scale = np.maximum(curvature.diagonal(), 1e-200) ** -0.5
+    scale = np.maximum(curvature.diagonal(), 1e-14 * np.abs(curvature).max()) ** -0.5
     lower = cholesky_damped(curvature * scale * scale[:, None] + 1e-10 * np.eye(len(scale)))
     target = solve_triangular(lower, scale * (slope - curvature @ lowest), lower=True, check_finite=False)
     return lowest + scale * nnls(lower.T, target, maxiter=30 * len(scale))[0]
 
 
-def best_level_variance(cavity: Cavity, start: float, least: float) -> tuple[float, float]:
+def best_level_variance(cavity: Cavity, start: float, limits: tuple[float, float]) -> tuple[float, float]:
     """Do as ``best_variances`` does, for levels that are independent of each other."""
     precision, squares = cavity.precision, np.mean(cavity.pull**2, axis=0)
 
@@ -79,7 +83,7 @@ def best_level_variance(cavity: Cavity, start: float, least: float) -> tuple[flo
         kept = 1 / (1 + variance * precision)
         p = precision * kept
         step = (squares @ kept**2 - p.sum()) / max(p @ p, 1e-200)
-        variance = float(np.clip(variance + step, max(least, variance / 10), MOST_VARIANCE))
+        variance = float(np.clip(variance + step, max(limits[0], variance / 10), limits[1]))
         if abs(step) < 1e-4 * variance:
             break
     return variance, value(variance) - value(start)
@@ -95,4 +99,4 @@ def ties(root: np.ndarray, cavity: Cavity, rises: np.ndarray) -> np.ndarray:
     """Return the root of a precision for each step of a monotone curve: huge where the best such curve is flat."""
     precision, from_steps = cavity.precision + root.T @ root, np.linalg.inv(rises)
     steps = _bounded_step(from_steps.T @ precision @ from_steps, cavity.pull @ from_steps, np.zeros(len(rises)))
-    return np.sqrt(_TIE * precision.diagonal().max()) * (steps <= 0)
+    return np.sqrt(_TIE * max(cavity.precision.diagonal().max(), 1e-3)) * (steps <= 0)

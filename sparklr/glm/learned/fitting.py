@@ -14,6 +14,7 @@ from sparklr.glm.learned.penalties import LearnedPenalties
 from sparklr.glm.narrow import WEAK_RIDGE
 from sparklr.glm.wide import fit_wide
 from sparklr.objective.coordinates import Coordinates
+from sparklr.solvers.newton import newton
 from sparklr.solvers.preconditioner import Preconditioner
 from sparklr.terms.ops import IsMissing, Value
 
@@ -28,6 +29,9 @@ def fit_learned(learned: LearnedPenalties, formulation: Formulation) -> tuple[Es
     withheld = standard_errors.ruled_out(engine, formulation.reg, needs_hessian=False)
     others = ~formulation.pinned & ~formulation.in_blocks
     few_others = others.sum() * learned.layout.contrasts <= plan.NARROW
+    if engine.plan.uses_pilot and learned.sample is None and learned.layout.is_dense:
+        # Curves and levels are sparse, so their exact Hessian is cheaper than the plan supposed.
+        engine.plan = replace(engine.plan, solver=newton, uses_pilot=False)
     if not engine.plan.uses_hessian:
         formulation = replace(formulation, preconditioner=partial(_preconditioner, learned))
     if engine.plan.narrow:

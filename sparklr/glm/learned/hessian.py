@@ -77,6 +77,12 @@ class PenalisedHessian:
         sums = [(levels, total) for levels, total in self.sums if free[total]]
         return replace(self, free=self.free & free, dense=dense, of_dense=of_dense, sums=sums)
 
+    def squared_length(self, step: np.ndarray) -> float:
+        """Return roughly ``stepᵀ H step``, for the loss's own Hessian."""
+        dense = step[:, self.dense].ravel()
+        rest = 0.0 if self.is_dense else np.delete(step**2 * self.diagonal, self.dense, axis=1).sum()
+        return float(dense @ self.of_dense @ dense + rest)
+
     def matrix(self) -> np.ndarray:
         shrinkage = self.shrinkage
         matrix = self.of_dense + np.kron(shrinkage.class_precision, np.diag(shrinkage.ridge[self.dense]))

@@ -24,7 +24,8 @@ from sparklr.glm.learned.terms import LearnedTerm
 
 _ROUNDS = 25
 _SWEEPS = 3
-_FIRST_VARIANCE = 0.25
+# Variances are on the scale of the log-odds. Only separated classes reach the largest.
+_FIRST_VARIANCE, _MOST_VARIANCE = 0.25, 400.0
 # A round that gains a term less log marginal likelihood than this has found its variances.
 _SETTLED_GAIN = 2e-3
 _SOLVE_TOLERANCE, _SOLVE_PASSES = 1e-3, 8
@@ -88,10 +89,10 @@ class Learner:
                 self.saved = self.state(), self.round
             yield from self._take_hessian(sums)
             coef, self.settled = yield from self._update(sums)
-            step = coef - self.coef
-            moved = float(np.sum(step**2 * sums.diagonal if self._random else -step * self._gradient(sums)))
+            moved = self.hessian.squared_length(coef - self.coef)
             # The variances are only as good as the quadratic model that gave them.
             self.settled &= moved < (1 if self.sampled else 0.01) * (1 + sum(self.freedom.values()))
+            self.settled &= not any(map(self._is_held_back, self.layout.terms))
             if moved > 1e-2 * self.layout.information:
                 self._sampled_at = coef
             self.coef, self.round = coef, self.round + 1
@@ -187,6 +188,13 @@ class Learner:
             root = np.vstack([root, self._ties[term][:, None] * rises])
         self.shrinkage.roots[term] = root
 
+    def _limits(self, term: LearnedTerm) -> tuple[float, float]:
+        """The first quadratic models are far from the optimum, and can make an effect look many times its size."""
+        return self.layout.least_variance(term), min(3.0**self.round, _MOST_VARIANCE)
+
+    def _is_held_back(self, term: LearnedTerm) -> bool:
+        return bool(self.variances[term].max() >= self._limits(term)[1] < _MOST_VARIANCE)
+
     def _components(self, term: LearnedTerm) -> np.ndarray:
         between = self.shrinkage.between_classes
         return term.components if len(between) == 1 else np.kron(between[None], term.components)
@@ -218,8 +226,7 @@ class Learner:
         if term.is_random:
             given_the_rest = inverted(self._among_random(term))
             judged = Cavity(given_the_rest - penalty, _as_laplace_sees(means[:, places]) @ given_the_rest)
-        least = self.layout.least_variance(term)
-        variances, gain = best_variances(judged, self._components(term), self.variances[term], least)
+        variances, gain = best_variances(judged, self._components(term), self.variances[term], self._limits(term))
         if not gain and term.rises is None:
             return 0.0
         self._set_precision(term, variances, cavity)
@@ -273,7 +280,7 @@ class Learner:
         precision, own = share * curvature, centres[..., columns]
         effects = _as_laplace_sees(own) if term.is_random else own[_MODE]
         pull = self._whitening @ effects * unit * (precision + ridge)
-        best, gain = best_level_variance(Cavity(precision, pull), variance, self.layout.least_variance(term))
+        best, gain = best_level_variance(Cavity(precision, pull), variance, self._limits(term))
         self._set_precision(term, np.array([best]))
         centres[..., columns] *= (precision + ridge) / (precision + 1 / best)
         self.freedom[term] = contrasts * float(np.sum(precision / (precision + 1 / best)))
