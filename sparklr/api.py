@@ -220,7 +220,7 @@ def fit(data: Any, **settings: Any) -> Model:
 
     if isinstance(settings.get("warm_start"), Model):
         settings["warm_start"] = settings["warm_start"].fitted.scorer
-    return Model(train(data, TrainSettings.of(settings)))
+    return Model(train(data, TrainSettings.of(_with_fitted_prior(settings))))
 
 
 @takes(RetrainSettings, without=("fail_on_reject",))
@@ -234,10 +234,14 @@ def retrain(data: Any, **settings: Any) -> "RetrainResult":
     """
     from sparklr.workflows.retrain import retrain
 
-    chosen = RetrainSettings.of(settings)
+    chosen = RetrainSettings.of(_with_fitted_prior(settings))
     if chosen.fail_on_reject:
         raise InputError("`fail_on_reject` sets the command's exit code. In Python, test the result's `passed`.")
     return retrain(data, chosen).result(chosen.store)
+
+
+def _with_fitted_prior(settings: dict[str, Any]) -> dict[str, Any]:
+    return settings | {"prior": settings["prior"].fitted} if isinstance(settings.get("prior"), Model) else settings
 
 
 def load(path: str | os.PathLike[str], version: int | None = None, as_of: datetime | str | None = None) -> Model:

@@ -29,6 +29,10 @@ class TooManyLevels(InputError):
     """A task raises this with the columns' names as soon as it knows. The driver words the message."""
 
 
+class NoRows(InputError):
+    """Every row was dropped or held out."""
+
+
 @dataclass(frozen=True)
 class Levels:
     """The distinct values of a column, with the rows and the weight of each."""
@@ -129,9 +133,7 @@ class RowCounts:
         reasons = [f"{count:,} {'' if 'outside' in why else 'with '}{why}" for why, count in self.dropped.items()]
         reasons += [f"{self.holdout_rows:,} in the holdout (choose a smaller `holdout`)"] * bool(self.holdout_rows)
         fix = " Exclude the emptiest columns, or set `missing` to impute." * ("missing values" in self.dropped)
-        raise InputError(
-            f"There are 0 rows to {purpose}" + (f": it has {', '.join(reasons)}.{fix}" if reasons else ".")
-        )
+        raise NoRows(f"There are 0 rows to {purpose}" + (f": it has {', '.join(reasons)}.{fix}" if reasons else "."))
 
     def refuse_faults(self) -> None:
         faults = [

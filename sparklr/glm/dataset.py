@@ -14,8 +14,9 @@ from sparklr.data.spec import ModelSpec
 from sparklr.data.spelling import canonical
 from sparklr.data.statistics import Statistics, gather_statistics, refuse_many_levels
 from sparklr.data.trials import OUTCOME_TYPE
-from sparklr.errors import InputError
+from sparklr.errors import InputError, listing
 from sparklr.glm.labels import choose_classes, class_index
+from sparklr.glm.prior import Earlier, Prior, UnusablePrior
 from sparklr.glm.problem import Response
 from sparklr.linalg.moments import ColumnStats
 from sparklr.model.fitted import ReadSpec
@@ -23,6 +24,7 @@ from sparklr.tables.base import Table
 from sparklr.terms.base import Term
 from sparklr.terms.encoded import Encoding
 from sparklr.terms.encoder import Encoder
+from sparklr.terms.extension import extend_encoder
 from sparklr.terms.fitting import fit_encoder
 
 
@@ -39,6 +41,7 @@ class Dataset:
     weight_kind: str | None
     notes: list[str]
     samples: dict[object, list[Rows]] = field(default_factory=dict)  # drawn by one fit, and kept for the next
+    prior: Prior | None = None  # it stands for earlier rows, which nothing else here counts
     table: Table | None = None  # the table that the rows were read from
 
     @property
@@ -105,8 +108,9 @@ def prepare(
     response: Response,
     label_type: str,
     read_spec: ReadSpec,
+    earlier: Earlier | None = None,
 ) -> Dataset:
-    """Choose the classes and fit the terms. ``statistics`` are those of ``first_pass``."""
+    """Choose the classes and fit the terms, or extend the ``earlier`` model's. ``statistics`` are the first pass's."""
     weight_kind, notes = weight_kind_of(statistics, spec, response.weight_kind), misspelling_notes(spec, statistics)
     label_type = label_type if spec.trials is None else OUTCOME_TYPE
     classes = choose_classes(statistics, spec, response, label_type, statistics.weights.observations(weight_kind))
@@ -117,10 +121,18 @@ def prepare(
         statistics = with_merged_labels(blocks.aggregate(gather_statistics, spec, by_label))
     squares = statistics.weights.count_squares if weight_kind == "frequency" else statistics.weights.trial_squares
     correction = bessel_correction(float(statistics.labels.weight.sum()), squares)
-    encoder, stats = fit_encoder(terms, blocks, spec, statistics, correction, by_label)
+    prior = None
+    if earlier is None:
+        encoder, stats = fit_encoder(terms, blocks, spec, statistics, correction, by_label)
+    else:
+        old = earlier.model.scorer
+        if [old.classes.find(text) for text in classes.texts] != list(range(len(classes))):
+            raise UnusablePrior(f"The prior's classes are in the order {listing(old.classes.values)}. See `positive`.")
+        extension = extend_encoder(old.encoder, earlier.weight, blocks, spec, statistics, by_label)
+        encoder, stats, prior = extension.encoder, extension.stats, Prior.of(earlier, extension)
     offset = -float(np.log(response.negative_rate))
     encoding = Encoding(encoder, classes, class_weight, offset, weight_kind == "frequency")
-    return Dataset(blocks, spec, statistics, encoding, stats, read_spec, weight_kind, notes)
+    return Dataset(blocks, spec, statistics, encoding, stats, read_spec, weight_kind, notes, prior=prior)
 
 
 def bessel_correction(total: float, squared_weight: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from sparklr.glm.formulation import Formulation
 from sparklr.inference.covariance import Covariance
 from sparklr.inference.optimum import Optimum
-from sparklr.model.result import LearnedPenalty
+from sparklr.model.result import LearnedPenalty, PriorRows
 from sparklr.solvers.run import SolverRun, Stop
 
 PERFECT_SEPARATION = "The classes are perfectly separated. Check for a leak of the label."
@@ -31,6 +31,7 @@ class Estimate:
     notes: list[str] = field(default_factory=list)
     penalties: list[LearnedPenalty] = field(default_factory=list)
     covariances: list[Covariance] | None = None  # one per loss, if they were found without `optima`
+    prior: PriorRows | None = None
 
     @classmethod
     def of(cls, formulation: Formulation, runs: Sequence[SolverRun]) -> "Estimate":

@@ -20,8 +20,10 @@ from sparklr.glm.identification import identify_and_fit
 from sparklr.glm.learned.fitting import fit_learned
 from sparklr.glm.learned.penalties import learn_penalties
 from sparklr.glm.plan import SolverOptions, plan_solver
+from sparklr.glm.posterior import posterior_of
 from sparklr.glm.problem import Problem
 from sparklr.glm.tuning import robust_units, tune
+from sparklr.glm.updating import Update, inherited, pinned_columns
 from sparklr.metrics.summary import Metrics, summarise
 from sparklr.model.aliased_effects import shared_out
 from sparklr.model.alignment import aligned
@@ -52,11 +54,18 @@ def fit(
     checkpoints: Checkpointer | None = None,
     measured: bool = True,
     blocks: tuple[PenaltyBlock, ...] = (),
+    exact_posterior: bool = False,
 ) -> FittedModel:
-    """Fit a model. Without ``measured``, its result has no metrics and nothing by feature, which saves their passes."""
+    """Fit a model.
+
+    Without ``measured``, its result has no metrics and nothing by feature, which saves their passes,
+    and it cannot be a prior.
+    """
     started, encoder, classes = time.perf_counter(), dataset.encoder, dataset.classes
     family, bounds = choose_family(problem.multiclass, len(classes)), bounds_of(dataset, problem)
-    constant = constant_columns(dataset, problem, bounds)
+    prior, update = dataset.prior, None
+    problem = problem if prior is None else inherited(problem, prior)
+    constant = (constant_columns if prior is None else pinned_columns)(dataset, problem, bounds)
     size = int((~constant).sum()) * len(family.losses(len(classes), True)[0].classes)
     plan = plan_solver(options, dataset, size, problem.standardize)
     engine, formulation = (
@@ -64,7 +73,7 @@ def fit(
         Formulation(dataset, problem, plan, constant, True, bounds, blocks=blocks),
     )
     reg, tuning = problem.reg[0] if isinstance(problem.reg, tuple) else None, None
-    start = None if warm_start is None else aligned(warm_start, encoder, classes, family.one_output)
+    start = None if warm_start is None or prior else aligned(warm_start, encoder, classes, family.one_output)
     tuning_notes: list[str] = []
     if problem.tuned:
         formulation = replace(formulation, unit=robust_units(engine))
@@ -73,7 +82,10 @@ def fit(
         tuning, start = tune(engine, formulation if first is None else first.added_to(formulation), tuning_notes)
         reg = tuning.chosen
     formulation = replace(formulation, reg=reg or 0)
-    if learned := learn_penalties(engine, formulation, start):
+    if prior is not None:
+        update = Update(engine, formulation, prior)
+        estimate, held, withheld = update.fit()
+    elif learned := learn_penalties(engine, formulation, start):
         estimate, held, withheld = fit_learned(learned, formulation)
     else:
         withheld = standard_errors.ruled_out(engine, reg or 0)
@@ -89,7 +101,8 @@ def fit(
     if uncertainty is not None:
         result = replace(result, clusters=uncertainty.parts[0].clusters, notes=result.notes + uncertainty.notes)
         std_errors, covariance = uncertainty.std_errors, uncertainty.matrix(listed_terms(encoder, references)[1])
-    table = coefficient_table(scorer, references, std_errors, dataset.stats.deviation)
+    means, deviation = (dataset.stats.mean, dataset.stats.deviation) if update is None else update.moments
+    table = coefficient_table(scorer, references, std_errors, deviation)
     if (flat := estimate.formulation.flat) is not None:
         scorer = replace(scorer, coef=encoder.with_unseen(shared_out(encoder, coef, dataset.stats.mean, flat)))
     adjustment = None if flat is None else scorer.coef - coef
@@ -98,8 +111,10 @@ def fit(
     result = replace(
         result, reg=reg, tuning=tuning, reference_levels=held.levels, seconds=time.perf_counter() - started
     )
-    averages = dataset.stats.mean, dataset.mean_offset - dataset.encoding.sampling_offset
-    return FittedModel(scorer, dataset.read_spec, result, references, table, covariance, *averages, adjustment)
+    averages = means, dataset.mean_offset - dataset.encoding.sampling_offset
+    model = FittedModel(scorer, dataset.read_spec, result, references, table, covariance, *averages, adjustment)
+    posterior = posterior_of(model, engine, estimate, update, exact_posterior) if measured else None
+    return replace(model, posterior=posterior)
 
 
 def _result(engine: Engine, estimate: Estimate, scorer: Scorer, withheld: str | None) -> FitResult:
@@ -139,6 +154,8 @@ def _result(engine: Engine, estimate: Estimate, scorer: Scorer, withheld: str | 
         weight_kind=dataset.weight_kind,
         method=standard_errors.method(engine, estimate),
         reference_class=classes[0] if scorer.family.shift_invariant else None,
+        approximate=dataset.prior is not None,
+        prior=estimate.prior,
         penalties=estimate.penalties,
         random_effects={each.term: each.strength**-0.5 for each in estimate.penalties if each.kind == "random"},
         cluster=dataset.spec.cluster,

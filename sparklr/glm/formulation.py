@@ -47,6 +47,9 @@ class Formulation:
     flat: np.ndarray | None = None  # the directions, one to a row, for which aliased columns are pinned
     robust_stats: ColumnStats | None = None  # to choose coordinates by, in place of the rows' own
     blocks: tuple[PenaltyBlock, ...] = ()  # `reg` and `ridge` leave their columns alone
+    # With a prior, the strengths that each column keeps from fit to fit. Unlike `reg`, they apply in blocks too.
+    kept_l2: np.ndarray | float = 0.0
+    kept_l1: np.ndarray | float = 0.0
     preconditioner: Callable[["Formulation", int, Coordinates], Preconditioner] | None = None  # for the nth loss
 
     @property
@@ -154,11 +157,11 @@ class Formulation:
     @cached_property
     def l2(self) -> np.ndarray:
         """The strength of the L2 penalty on each column, in the user's units."""
-        return self.reg * (1 - self.problem.l1_ratio) * self._unit**2 + self.ridge * ~self.in_blocks
+        return self.reg * (1 - self.problem.l1_ratio) * self._unit**2 + self.ridge * ~self.in_blocks + self.kept_l2
 
     @property
     def l1(self) -> np.ndarray:
-        return self.reg * self.problem.l1_ratio * self._unit
+        return self.reg * self.problem.l1_ratio * self._unit + self.kept_l1
 
     @cached_property
     def _unit(self) -> np.ndarray:
@@ -172,7 +175,7 @@ class Formulation:
         """Columns where adding one number to every class's coefficient changes nothing at all."""
         if not self.family.shift_invariant or not self.every_class:
             return np.zeros(len(self.pinned), bool)
-        return (self.reg * self._unit + self.l2 == 0) & ~bounded_columns(self.bounds, len(self.pinned))
+        return (self.l1 + self.l2 == 0) & ~bounded_columns(self.bounds, len(self.pinned))
 
     def _all_free(self) -> np.ndarray:
         return np.tile(~self.pinned, (len(self.losses[0].classes), 1))
@@ -190,9 +193,9 @@ class Formulation:
     def _penalty(
         self, loss: Loss, coordinates: Coordinates, columns: np.ndarray | slice, fixed: np.ndarray | None = None
     ) -> Penalty:
-        scale = coordinates.scale
+        scale, kinked = coordinates.scale, self.reg * self.problem.l1_ratio or np.any(self.kept_l1)
         l2 = coordinates.pick(self.l2[columns] / scale**2)
-        l1 = coordinates.pick(self.l1[columns] / scale) if self.reg * self.problem.l1_ratio else 0.0
+        l1 = coordinates.pick(self.l1[columns] / scale) if kinked else 0.0
         blocks = None
         if own := [block for block in self.blocks if block.loss in (None, self.losses.index(loss))]:
             first_class_free = self.family.shift_invariant and self.every_class

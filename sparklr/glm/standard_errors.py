@@ -153,12 +153,13 @@ def method(engine: Engine, estimate: Estimate) -> str:
     """Say in words what was maximised."""
     formulation, problem = estimate.formulation, engine.problem
     departures = {
+        "approximate, from a prior": engine.dataset.prior is not None,
         "one-vs-rest": len(formulation.losses) > 1,
         "class weights": engine.dataset.encoding.class_weight is not None,
         "weighted pseudo-likelihood": engine.dataset.weight_kind == "sampling",
         "rows weighted by age": engine.dataset.spec.half_life is not None,
         f"reg {formulation.reg:g}, l1_ratio {problem.l1_ratio:g}": formulation.reg > 0,
-        "penalised likelihood": bool(formulation.blocks),
+        "penalised likelihood": len(formulation.blocks) > len(formulation.losses) * (engine.dataset.prior is not None),
         "weak ridge": bool(np.any(formulation.ridge)),
         "at a bound": _at_bound(estimate),
     }

@@ -216,7 +216,7 @@ def _group_solved(engine: Engine, formulation: Formulation, coef: np.ndarray, co
     others[:, columns] = 0
     for start in formulation.solutions(coef, columns):
         fixed = others[formulation.rows_of(start.objective.loss)]
-        rows = Mapped(engine.data, partial(_with_others_fixed, columns, fixed))
+        rows = Mapped(engine.data, partial(with_others_fixed, columns, fixed))
         optima += engine.find_optima(formulation, [start], rows, columns)
         penalty_saved += start.objective.penalty.value(start.point) - start.objective.penalty.value(optima[-1].point)
     others[:, columns] = formulation.coef(optima, columns)
@@ -226,7 +226,7 @@ def _group_solved(engine: Engine, formulation: Formulation, coef: np.ndarray, co
     return _BlockFit(others, loss, penalty_saved, stop, separated)
 
 
-def _with_others_fixed(columns: np.ndarray, fixed: np.ndarray, rows: Rows) -> Rows:
+def with_others_fixed(columns: np.ndarray, fixed: np.ndarray, rows: Rows) -> Rows:
     return replace(rows, design=rows.design.select(columns), offset=rows.margin(fixed))
 
 

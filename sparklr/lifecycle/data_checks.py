@@ -105,7 +105,7 @@ class DataChecks:
             if not anomalies and len(history.regimes) == 1:
                 anomalies += feature_anomalies(name, now.pooled_stats.get(name, []), history, now.clock, alike)
             if not anomalies and alike:
-                anomalies += fading_effect(name, stats, history)
+                anomalies += fading_effect(name, now.lately[name], history)
             if not anomalies and name in known:
                 shares = now.known_shares(name, champion, known)
                 anomalies += unknown_levels(name, zip(stats, shares, strict=True), history)
@@ -163,8 +163,9 @@ class DataChecks:
         now, champion, clock = self.now, self.champion, self.now.clock
         seen, accepted = (now.earlier.periods, now.earlier.accepted) if now.earlier else ({}, {})
         labels, old_labels, old_segments = _labels(now.periods), _labels(seen), now.earlier_segments
-        yield from volume_anomalies(now.periods, seen, clock, now.idle_shares)
-        tolerance = Tolerance(accepted.get("label_rate"), now.overdispersion)
+        continues = now.continued is not None
+        yield from volume_anomalies(now.periods, seen, clock, now.idle_shares, continues)
+        tolerance = Tolerance(accepted.get("label_rate"), now.overdispersion, looks_back=continues)
         yield from label_rate.period_anomalies(labels, old_labels, clock, tolerance)
         if not seen and champion is not None and same_outcome(champion, now.fitted):
             # The champion's overall rate is known whatever else it lacks, but not how the days vary around it.

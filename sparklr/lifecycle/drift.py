@@ -12,6 +12,7 @@ from sparklr.data.statistics import Levels
 from sparklr.errors import listing
 from sparklr.lifecycle.definitions import schema_changes
 from sparklr.lifecycle.feature_history import FeatureHistory
+from sparklr.lifecycle.periods import RECENT_PERIODS
 from sparklr.lifecycle.profile import Profile, level_shares, number_shares
 from sparklr.lifecycle.sampling import Sample, is_known, known_levels
 from sparklr.metrics.summary import Metrics
@@ -83,7 +84,7 @@ def drift(
 ) -> Drift:
     """``before`` and ``own`` are the models' profiles. ``now`` and the champion's ``metrics`` are of the holdout."""
     changes = list(schema_changes(champion, challenger, before.schema, own.schema))
-    rates, rate_alerts = _label_rates(champion.result.train_metrics, challenger.result.holdout_metrics)
+    rates, rate_alerts = _label_rates(_training_shares(champion, before), challenger.result.holdout_metrics)
     calibration, calibration_alerts = _calibration(metrics)
     features = sorted(_features(champion, before, own, now), key=lambda pair: (not pair[1], -pair[0].psi))
     features = features[:_MOST_FEATURES]
@@ -167,10 +168,20 @@ def _class_shares(metrics: Metrics) -> dict[Label, float]:
     return dict(shares[1:] if len(shares) == 2 else shares)
 
 
-def _label_rates(training: Metrics | None, holdout: Metrics | None) -> tuple[list[LabelRate], list[Alert]]:
-    if training is None or holdout is None:
+def _training_shares(champion: FittedModel, profile: Profile) -> dict[Label, float]:
+    """A model with a prior has measured only its own rows, which may be one day's, so its latest periods are used."""
+    training, classes = champion.result.train_metrics, champion.scorer.classes
+    if champion.result.prior is None or profile.history is None or profile.history.period_length is None:
+        return {one.label: one.weight / training.weight for one in training.per_class} if training else {}
+    counts = [period.labels for period in profile.history.periods.values()][-RECENT_PERIODS:]
+    totals = np.array([sum(one.effective_rows * one.shares.get(text, 0) for one in counts) for text in classes.texts])
+    totals[0] /= champion.read_spec.negative_rate
+    return {label: float(total / totals.sum()) for label, total in zip(classes.values, totals, strict=True) if total}
+
+
+def _label_rates(before: dict[Label, float], holdout: Metrics | None) -> tuple[list[LabelRate], list[Alert]]:
+    if holdout is None:
         return [], []
-    before = {one.label: one.weight / training.weight for one in training.per_class}
     rates = [LabelRate(label, before[label], now) for label, now in _class_shares(holdout).items() if label in before]
     return rates, [
         Alert("label_rate", f"Class {rate.label!r} is {rate.now:.1%} of rows, against {rate.before:.1%} in training.")

@@ -31,6 +31,7 @@ class Training:
     passes: int
     rows: int
     resumed_from: int | None
+    approximate: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Findings:
     drift: Drift | None  # None when there is no profile to compare with
     warnings: list[str] = field(default_factory=list)  # the fit's, and those of checks that were allowed to fail
     segments: list[SegmentScores] = field(default_factory=list)
+    prior: int | None = None  # the version that stood for the earlier rows
     refit: Training | None = None  # of the model that is served, if that has seen the holdout too
 
     @property

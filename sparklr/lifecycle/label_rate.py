@@ -31,7 +31,7 @@ class Tolerance:
 
     accepted: int | None = None  # the last period whose unusual rate was accepted, if any was
     overdispersion: float = 0.0  # of the whole table
-    looks_back: bool = False  # spans may begin before the window, as a small segment needs them to
+    looks_back: bool = False  # spans may begin before the window, as a small segment or an incremental run needs
 
 
 def period_anomalies(now: Series, seen: Series, clock: Clock, tolerance: Tolerance) -> Iterator[Anomaly]:

@@ -43,6 +43,13 @@ def training_rows(n_rows: int, champion_rows: int) -> Check:
     return Check("training_rows", passed, f"It trained on {n_rows:,} rows, {amount}.")
 
 
+def no_rows_lost(n_rows: int, champion_rows: int) -> Check:
+    """An incremental run stands for every row that the champion does, unless some have left the table."""
+    passed = n_rows >= champion_rows
+    amount = f"{'no ' * passed}fewer than the champion's {champion_rows:,}"
+    return Check("training_rows", passed, f"With its prior, it stands for {n_rows:,} rows, {amount}.")
+
+
 def not_older(as_of: datetime, champion_as_of: datetime) -> Check:
     passed = as_of >= champion_as_of
     new, old = (time.isoformat(timespec="seconds") for time in (as_of, champion_as_of))

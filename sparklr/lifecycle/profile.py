@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from sparklr.data.arrays import MISSING
 from sparklr.data.statistics import Levels
 from sparklr.lifecycle.feature_history import FeatureHistory
+from sparklr.lifecycle.feature_stats import FeatureStats
 from sparklr.lifecycle.periods import LabelCounts, Period
 from sparklr.lifecycle.sampling import Sample
 
@@ -42,6 +43,8 @@ class History:
     # For a check, the last period of the latest model that went into service though it failed that, or lacked a
     # history for it. What was unusual up to then has been accepted.
     accepted: dict[str, int] = field(default_factory=dict)
+    # Each feature's latest intervals, which an incremental run has in place of the rows that it does not read.
+    intervals: dict[str, list[FeatureStats]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,23 @@ def profile_of(sample: Sample, schema: dict[str, str]) -> Profile:
         listed = [level for level in commonest if level != MISSING]
         levels[name] = LevelProfile(listed, level_shares(counts, listed).tolist())
     return Profile(int(uniform.sum()), numbers, levels, schema)
+
+
+def blended(old: Profile, own: Profile, sample: Sample, share: float) -> Profile:
+    """Return ``own``, the profile of ``sample``, as ``share`` of some rows whose others ``old`` describes."""
+
+    def mixed(before: list[float], now: np.ndarray) -> list[float]:
+        return ((1 - share) * np.array(before) + share * now).tolist()
+
+    numbers, levels = dict(own.numbers), dict(own.levels)
+    for name, values in zip(sample.names, sample.numbers, strict=True):
+        if number := old.numbers.get(name):
+            now = number_shares(values, sample.weight, number.edges)
+            numbers[name] = NumberProfile(number.edges, mixed(number.shares, now))
+    for name in levels.keys() & old.levels.keys():
+        listed = old.levels[name].levels
+        levels[name] = LevelProfile(listed, mixed(old.levels[name].shares, level_shares(sample.levels(name), listed)))
+    return Profile(max(old.n_rows, own.n_rows), numbers, levels, own.schema)
 
 
 def _edges(values: np.ndarray) -> list[float]:

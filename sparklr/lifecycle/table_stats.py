@@ -13,8 +13,8 @@ from sparklr.lifecycle.feature_checks import regimes_of
 from sparklr.lifecycle.feature_history import FeatureHistory, calendar_features, turnover
 from sparklr.lifecycle.feature_stats import FeatureStats, feature_stats, intervals
 from sparklr.lifecycle.noise import overdispersion_of
-from sparklr.lifecycle.periods import MOST_PERIODS, Clock, LabelCounts, Period
-from sparklr.lifecycle.profile import History, Profile, profile_of
+from sparklr.lifecycle.periods import MOST_PERIODS, RECENT_PERIODS, Clock, LabelCounts, Period
+from sparklr.lifecycle.profile import History, Profile, blended, profile_of
 from sparklr.lifecycle.sampling import Sample, is_known, known_levels, position_names
 from sparklr.lifecycle.scan import SEGMENT_PERIODS, ScanPlan, ScanResult, periods_of, segments_of
 from sparklr.lifecycle.volume import idle_shares
@@ -24,6 +24,8 @@ from sparklr.terms.ops import Positions
 # Intervals with fewer rows than this, or more overdispersion, are also checked pooled.
 _AMPLE_ROWS, _VOLATILE = 1000, 0.15
 _SIGNIFICANT_Z = 5.0  # standard errors
+_SAVED_STATS = 3000  # over all the features, which is about 2 MB
+_FEWEST_INTERVALS, _TURNOVER_KEPT = 5, 0.97
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class TableStats:
     schema: dict[str, str]
     class_weight: str | dict[str, float]
     earlier: History | None = None  # the champion's, if its periods count the same things
+    continued: Profile | None = None  # the champion's, if the run is incremental; it takes the place of a window
 
     @property
     def clock(self) -> Clock:
@@ -75,6 +78,15 @@ class TableStats:
         return self._stats_of(self.intervals)
 
     @cached_property
+    def lately(self) -> dict[str, list[FeatureStats]]:
+        """The same, after those of the intervals that an incremental run did not read."""
+        before = self.earlier.intervals if self.earlier and self.continued else {}
+        return {
+            name: [one for one in before.get(name, ()) if one.last < stats[0].first] + stats
+            for name, stats in self.stats.items()
+        }
+
+    @cached_property
     def pooled_stats(self) -> dict[str, list[FeatureStats]]:
         """The statistics of the last three intervals pooled, and of all pooled, if single ones are too noisy."""
         n_intervals = len(self.intervals)
@@ -85,7 +97,7 @@ class TableStats:
     @cached_property
     def features(self) -> dict[str, FeatureHistory]:
         histories, known = {}, known_levels(self.fitted)
-        for name, stats in self.stats.items():
+        for name, stats in self.lately.items():
             histories[name] = history = FeatureHistory(*regimes_of(stats, name in self.calendar_features))
             if name in self._sample.categories:
                 first, last = (self.intervals[at].categories[name].codes for at in (0, -1))
@@ -96,6 +108,8 @@ class TableStats:
                     new_share=1 - _known_share(self.holdout, name, self._is_known(name, known)),
                     least_known=min(self.known_shares(name, self.fitted, known)),
                 )
+            if self.continued and self.earlier and (usual := self.earlier.features.get(name)):
+                histories[name] = _continuing(histories[name], usual, len(stats))
         return histories
 
     @cached_property
@@ -151,7 +165,11 @@ class TableStats:
                 level: dict(sorted((self.earlier_segments.get(level, {}) | own).items())[-SEGMENT_PERIODS:])
                 for level, own in segments.items()
             }
-        history = History(self.clock.length, periods, self.features, self.class_weight, segment, segments, accepted)
+        n_kept = min(RECENT_PERIODS, _SAVED_STATS // max(len(self.stats), 1))
+        kept_stats = {name: stats[-n_kept:] for name, stats in self.lately.items()} if n_kept else {}
+        history = History(
+            self.clock.length, periods, self.features, self.class_weight, segment, segments, accepted, kept_stats
+        )
         return replace(self._training_profile, history=history)
 
     @cached_property
@@ -160,7 +178,11 @@ class TableStats:
 
     @cached_property
     def _training_profile(self) -> Profile:
-        return profile_of(self._sample.take(np.flatnonzero(~self._sample.rows["held_out"])), self.schema)
+        sample = self._sample.take(np.flatnonzero(~self._sample.rows["held_out"]))
+        own, posterior, prior = profile_of(sample, self.schema), self.fitted.posterior, self.fitted.result.prior
+        if self.continued is None or posterior is None or prior is None:
+            return own
+        return blended(self.continued, own, sample, 1 - prior.weight / posterior.weight)
 
     def _stats_of(self, samples: list[Sample]) -> dict[str, list[FeatureStats]]:
         each = [feature_stats(sample, len(self.plan.names), self.overdispersion) for sample in samples]
@@ -168,6 +190,13 @@ class TableStats:
 
     def _is_known(self, name: str, known: dict[str, pa.Array]) -> np.ndarray:
         return is_known(self._sample.categories[name].levels, known[name])
+
+
+def _continuing(own: FeatureHistory, usual: FeatureHistory, n_intervals: int) -> FeatureHistory:
+    """Keep what the champion knew of a feature, where a day or two of rows cannot show it."""
+    if n_intervals < _FEWEST_INTERVALS and len(own.regimes) == 1 == len(usual.regimes):
+        own = replace(own, regimes=usual.regimes, follows_time=own.follows_time or usual.follows_time)
+    return replace(own, turnover=max(own.turnover, _TURNOVER_KEPT * usual.turnover))
 
 
 def _known_share(sample: Sample, name: str, flags: np.ndarray) -> float:

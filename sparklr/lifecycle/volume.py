@@ -34,10 +34,13 @@ def idle_shares(positions: np.ndarray, clock: Clock) -> dict[int, float]:
 
 
 def volume_anomalies(
-    now: dict[int, Period], seen: dict[int, Period], clock: Clock, idle: dict[int, float]
+    now: dict[int, Period], seen: dict[int, Period], clock: Clock, idle: dict[int, float], continues: bool = False
 ) -> Iterator[Anomaly]:
-    """``seen`` is the champion's history. Without one, the latest periods are compared with each other."""
-    now = _from_first_load(now, seen)
+    """``seen`` is the champion's history. Without one, the latest periods are compared with each other.
+
+    If the run ``continues`` the champion, rows that have left the table are rows that no model will see.
+    """
+    now = now if continues and seen else _from_first_load(now, seen)
     checked = periods_to_check(now, seen)
     yield from _repeated_rows(now, seen, checked)
     if clock.length is None:

@@ -27,6 +27,7 @@ from sparklr.model.fitted import FittedModel, ReadSpec, References
 from sparklr.model.io import Contents, opened, to_bytes
 from sparklr.model.outline import Outline
 from sparklr.model.outlining import outlined
+from sparklr.model.posterior import Expansion, KeptPenalty, Posterior
 from sparklr.model.result import FitResult
 from sparklr.model.scorer import Scorer
 from sparklr.model.table import listed_terms
@@ -60,6 +61,9 @@ _NODES: dict[str, Any] = {
     "split": Split,
     "span": Span,
     "trials": Trials,
+    "posterior": Posterior,
+    "expansion": Expansion,
+    "kept_penalty": KeptPenalty,
 }
 _TAGS = {kind: tag for tag, kind in _NODES.items()}
 _KINDS: dict[str, str] = {
@@ -88,6 +92,7 @@ def encode(model: FittedModel) -> bytes:
         "covariance": writer.stored(model.covariance),
         "adjustment": writer.stored(model.adjustment),
         "means": writer.stored(model.means),
+        "posterior": writer.stored(model.posterior),
         "mean_offset": model.mean_offset,
         "reference_columns": writer.stored(np.array(references.columns, np.int64)),
         "reference_class": references.first_class,
@@ -128,7 +133,8 @@ def decode(content: bytes, name: object) -> FittedModel:
             **{key: saved[key] for key in keys}, source=saved.get("source"), filtered=saved.get("filtered", False)
         )
         inference = saved["covariance"], saved.get("means"), saved.get("mean_offset", 0.0), adjustment
-        return FittedModel(scorer, read_spec, contents.result(), references, contents.table, *inference)
+        table, posterior = contents.table, saved.get("posterior")
+        return FittedModel(scorer, read_spec, contents.result(), references, table, *inference, posterior)
 
 
 class _Writer:
@@ -175,7 +181,7 @@ def _loaded(contents: Contents, name: object) -> dict[str, Any]:
             raise InputError(f"{name} has a kind of term from a newer sparklr. Upgrade sparklr to read it.")
         nodes.append(_NODES[tag](*map(load, operands)))
     loaded = {key: load(footer[key]) for key in ("encoder", "covariance", "reference_columns", "trials", "split")}
-    loaded |= {key: load(footer.get(key)) for key in ("means", "adjustment")}
+    loaded |= {key: load(footer.get(key)) for key in ("means", "adjustment", "posterior")}
     return (
         {"fields": {}} | footer | loaded | {"kinds": {column: _KINDS[tag] for column, tag in footer["kinds"].items()}}
     )

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparklr.data.spec import Split, Trials
+from sparklr.model.posterior import Posterior
 from sparklr.model.result import FitResult
 from sparklr.model.scorer import Scorer
 
@@ -52,3 +53,4 @@ class FittedModel:
     means: np.ndarray | None = None  # of each design column over the training rows; format 1 has none
     mean_offset: float = 0.0
     adjustment: np.ndarray | None = None  # the scorer's coefficients less the table's; see `aliased_effects`
+    posterior: Posterior | None = None  # with which it can be a prior

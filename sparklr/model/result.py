@@ -92,6 +92,15 @@ class LearnedPenalty:
 
 
 @dataclass(frozen=True)
+class PriorRows:
+    """The earlier rows that a prior stood for. The rest of a result counts and measures only the fit's own."""
+
+    rows: int
+    weight: float  # as they have aged
+    new_terms: int
+
+
+@dataclass(frozen=True)
 class FitResult:
     converged: bool
     stop_reason: str
@@ -134,6 +143,8 @@ class FitResult:
     clusters: int | None = None
     penalties: list[LearnedPenalty] = field(default_factory=list)
     random_effects: dict[str, float] = field(default_factory=dict)  # each term's standard deviation
+    approximate: bool = False  # a prior stood for some of the rows
+    prior: PriorRows | None = None
 
     def __repr__(self) -> str:
         names = ("converged", "method", "rows", "iterations", "train_metrics", "holdout_metrics")

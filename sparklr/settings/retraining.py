@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from sparklr.errors import listing, suggestion
 from sparklr.lifecycle.checks import NAMES
+from sparklr.model.fitted import FittedModel
 from sparklr.settings.base import Group, Names, Path, setting
 from sparklr.settings.training import FitSettings
 
@@ -28,6 +29,7 @@ class RetrainSettings(FitSettings):
     segment: str | None = setting(None, "A column; each of its values is measured and checked apart.", "COL")
     allow: Names = setting((), "Checks that only warn, for this run.", "CHECK,...")
     promote: bool = setting(True, "Put a challenger that passes in service. Otherwise `sparklr promote` does.")
+    incremental: bool = setting(False, "Read only the rows that the champion has not seen, with it as the prior.")
     refit: bool = setting(False, "After passing, fit again with the holdout's rows too, and serve that.")
     fail_on_reject: bool = setting(False, "Exit with code 4 when the challenger is rejected.")
 
@@ -40,6 +42,7 @@ class RetrainSettings(FitSettings):
             )
         if not (self.time or self.id):
             raise ValueError("Retraining needs a holdout to judge on. Set `time` or `id`.")
+        self.needs("incremental", self.time, "without `time`, which tells the new rows from the old")
         if not self.run_id.strip():
             raise ValueError("`run_id` is empty. Give each run its own, such as the date it is scheduled for.")
         if unknown := [name for name in self.allow if name not in NAMES]:
@@ -50,7 +53,14 @@ class RetrainSettings(FitSettings):
         return self
 
     @property
+    def makes_a_prior(self) -> bool:
+        return self.incremental
+
+    @property
     def deciding(self) -> dict[str, Any]:
         """What a retry must repeat. Defaults are left out, so that a release may add a setting between attempts."""
         names = set(type(self).model_fields) - {"store", "run_id", "fail_on_reject"}
-        return {name: getattr(self, name) for name in sorted(names) if self.given(name)}
+        given = {name: getattr(self, name) for name in sorted(names) if self.given(name)}
+        if isinstance(self.prior, FittedModel):
+            given["prior"] = self.prior.result.trained_at, self.prior.result.objective
+        return given

@@ -203,6 +203,13 @@ class HoldoutSettings(Settings):
 class FitSettings(HoldoutSettings, SolverSettings, ColumnSettings, DataSettings):
     """Everything that decides which model comes out."""
 
+    prior: Any = setting(None, "A model or store whose fit stands for all the earlier rows.", "DIR", group=Group.MODEL)
+
+    @property
+    def makes_a_prior(self) -> bool:
+        """Whether the model is sure to be a later fit's prior, and so is worth a pass for its exact precision."""
+        return False
+
     @model_validator(mode="after")
     def _cluster_takes_effect(self) -> Self:
         self.needs("cluster", self.reg in (None, (0.0,)), "with a `reg` above 0, which leaves no standard errors")
@@ -221,4 +228,5 @@ class TrainSettings(FitSettings):
     @model_validator(mode="after")
     def _output_settings_take_effect(self) -> Self:
         self.needs("overwrite", self.model, "without `model`")
+        self.needs("warm_start window", self.prior is None, "with `prior`, from which the fit goes on")
         return self

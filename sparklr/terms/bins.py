@@ -39,8 +39,7 @@ class Bins(Term):
             edges = np.zeros(0)
             if len(distribution.values):
                 edges = np.unique(distribution.of_rows(np.arange(1, self.cuts) / self.cuts))
-        ends = ["-inf", *map(spelled, edges), "inf"]
-        levels = pa.array([*(f"[{low}, {high})" for low, high in pairwise(ends)), MISSING])
+        levels = interval_names(edges)
         counts = yield CellCounts((Bucket(name, self.value, edges, np.arange(len(levels)), levels),))
         # A bin with no training rows is scored as any level is that training never saw.
         order = np.argsort(counts.values.to_numpy())
@@ -49,3 +48,8 @@ class Bins(Term):
         places[filled] = np.arange(len(filled))
         indicators = Indicators(Bucket(name, self.value, edges, places, levels.take(filled)), shares)
         return FittedTerm(name, (indicators,)), indicator_stats(shares)
+
+
+def interval_names(edges: np.ndarray) -> pa.Array:
+    ends = ["-inf", *map(spelled, edges), "inf"]
+    return pa.array([*(f"[{low}, {high})" for low, high in pairwise(ends)), MISSING])

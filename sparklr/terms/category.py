@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -44,9 +45,7 @@ class Category(Term):
 
     def fit(self, context: FitContext) -> Fitting:
         name, counts = self.column.name, (yield self.column)
-        # Nulls sort last, and so will the missing level.
-        present = pc.if_else(pc.equal(counts.values, MISSING), None, counts.values)
-        order = pc.sort_indices(present.cast(pa.float64()) if self.column.numeric else present).to_numpy()
+        order = level_order(counts.values, self.column.numeric)
         levels, shares = counts.values.take(order), counts.weight[order] / counts.weight.sum()
         if self.reference is not None and levels.index(self.reference).as_py() < 0:
             raise InputError(
@@ -55,3 +54,9 @@ class Category(Term):
             )
         indicators = Indicators(LookUp(self.column, levels, self.reference), shares)
         return FittedTerm(name, (indicators,)), indicator_stats(shares)
+
+
+def level_order(levels: pa.Array, numeric: bool) -> np.ndarray:
+    # Nulls sort last, and so will the missing level.
+    present = pc.if_else(pc.equal(levels, MISSING), None, levels)
+    return pc.sort_indices(present.cast(pa.float64()) if numeric else present).to_numpy()

@@ -36,9 +36,7 @@ def fit_encoder(
     """``statistics`` are those of the first pass. Terms that need no more than them cost no further pass."""
     labels, first_pass = statistics.labels, statistics.by_input(spec)
     context = FitContext(float(labels.weight.sum()), correction, terms, max(len(labels.values) - 1, 1))
-    # Infinite values are already refused, so only the transforms' bounds are left to check.
-    if checks := {check: fault for check, fault in checks_for(tuple(terms)).items() if check.bound is not None}:
-        blocks.aggregate(count_failures, spec, checks).refuse_faults()
+    refuse_invalid(tuple(terms), blocks, spec)
     for wave in _waves(terms):
         fittings = {term: term.fit(context) for term in wave}
         answers: dict[Term, Any] = dict.fromkeys(fittings)
@@ -55,13 +53,19 @@ def fit_encoder(
                         raise InputError(
                             f"The values of {fitted.name!r} are too large to square. Rescale the column."
                         ) from None
-            totals = blocks.aggregate(_summarise, spec, list(requests.values()), class_weight) if requests else []
+            totals = blocks.aggregate(summarise, spec, list(requests.values()), class_weight) if requests else []
             answers = dict(zip(requests, totals, strict=True))
     encoder = Encoder(spec.inputs, tuple(context.fitted[term][0] for term in terms))
-    _refuse_shared_names(encoder)
+    refuse_shared_names(encoder)
     intercept = ColumnStats(*np.array([[1.0], [0], [0], [1], [1]]))
     unseen = ColumnStats(*np.zeros((5, encoder.width - encoder.n_fitted)))
     return encoder, joined_stats([intercept, *(context.fitted[term][1] for term in terms), unseen])
+
+
+def refuse_invalid(terms: tuple[object, ...], blocks: Aggregator, spec: ModelSpec) -> None:
+    # Infinite values are already refused, so only the transforms' bounds are left to check.
+    if checks := {check: fault for check, fault in checks_for(terms).items() if check.bound is not None}:
+        blocks.aggregate(count_failures, spec, checks).refuse_faults()
 
 
 def _waves(terms: Sequence[Term]) -> list[list[Term]]:
@@ -76,7 +80,7 @@ def _waves(terms: Sequence[Term]) -> list[list[Term]]:
     return [[term for term in depths if depths[term] == wave] for wave in range(max(map(depth, terms)) + 1)]
 
 
-def _summarise(
+def summarise(
     blocks: Iterable[Block], spec: ModelSpec, summaries: list[Summary], class_weight: Mapping[str, float] | None
 ) -> Each:
     totals = Each([None] * len(summaries))
@@ -86,7 +90,7 @@ def _summarise(
     return totals
 
 
-def _refuse_shared_names(encoder: Encoder) -> None:
+def refuse_shared_names(encoder: Encoder) -> None:
     """Bounds, warm starts and readers of the table all find a coefficient by its name."""
     punctuated = any(set(name) & set("=:^[(") for each in encoder.inputs for name in each.columns)
     repeated = len(encoder.values) < len(encoder.placed(Value))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from sparklr.errors import InputError
+from sparklr.errors import InputError, type_name
 from sparklr.lifecycle.records import Version
 from sparklr.lifecycle.store import is_store
 from sparklr.model import file
@@ -33,6 +33,15 @@ def open_model(
 ) -> tuple[FittedModel, Version | None]:
     saved = find_model(path, version, as_of)
     return file.decode(saved.content, saved.place), saved.version
+
+
+def given_model(given: object) -> FittedModel | None:
+    """Return the model that a setting holds, or names by its folder or store."""
+    if given is None or isinstance(given, FittedModel):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"`prior` should be a model, or the path of a model or a store, not {type_name(given)}.")
+    return open_model(given)[0]
 
 
 def check_destination(folder: Location, overwrite: bool) -> None:

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from sparklr.checkpoints.folder import Checkpoints
 from sparklr.glm.constraints import bounds_of
 from sparklr.glm.dataset import Dataset
+from sparklr.glm.prior import Prior
 from sparklr.glm.problem import Problem
 from sparklr.lifecycle import records
 from sparklr.lifecycle.checks import Check
@@ -32,6 +33,7 @@ from sparklr.tables.arrow import ArrowTable, is_local
 from sparklr.workflows.data.holdout import as_moment
 from sparklr.workflows.data.loading import load
 from sparklr.workflows.fitting import checkpoints_for, fit_dataset
+from sparklr.workflows.lineage import load_run
 from sparklr.workflows.models import REPORT_FILE, render_report
 from sparklr.workflows.opening import session_for
 from sparklr.workflows.retrain_report import sections
@@ -65,6 +67,7 @@ class RetrainResult:
     drift: Drift | None
     warnings: list[str]
     segments: list[SegmentScores]
+    prior: int | None
     refit: Training | None
 
     def __repr__(self) -> str:
@@ -111,18 +114,23 @@ def retrain(data: Any, settings: RetrainSettings) -> Outcome:
         return _outcome(store, run, decision, repeated=True)
     place.check_writable()
     refuse_occupied(place)
-    champion = open_champion(store, store.current()) if store else None
-    with load(data, _ending_at(settings, run.as_of if run else None), settings.segment) as dataset:
-        # Nothing is written until the settings have met the data, so that a mistake does not use up the id.
-        bounds_of(dataset, settings.as_a(Problem))
-        as_of = _end_of(dataset, settings)
-        store = store or Store(place, create=True)
-        run = store.claim(settings.run_id, settings.deciding, as_of)
-        settled = _ending_at(settings, as_of)
-        fitted = _fit(dataset, settled, champion.fitted if champion else None, run)
-        refit = cache(partial(_refit, data, settled, fitted, run))
-        decision = _decide(store, run, Challenger(fitted, as_of, dataset, settings), champion, refit)
-    return _outcome(store, run, decision, repeated=False)
+    while True:
+        champion = open_champion(store, store.current()) if store else None
+        with load_run(data, _ending_at(settings, run.as_of if run else None), store, champion) as rows:
+            # Nothing is written until the settings have met the data, so that a mistake does not use up the id.
+            bounds_of(dataset := rows.dataset, settings.as_a(Problem))
+            as_of = _end_of(dataset, settings)
+            store = store or Store(place, create=True)
+            run = store.claim(settings.run_id, settings.deciding, as_of)
+            settled = _ending_at(settings, as_of)
+            fitted = _fit(dataset, settled, champion.fitted if champion else None, run)
+            challenger = Challenger(fitted, as_of, dataset, settings, rows.prior, rows.warnings)
+            refit = cache(partial(_refit, data, settled, fitted, dataset.prior, run))
+            try:
+                return _outcome(store, run, _decide(store, run, challenger, champion, refit), repeated=False)
+            except ChampionChanged:
+                # The prior may have been rolled back, and must not return to service inside this model.
+                log.info("Another version went into service meanwhile. Starting again from that one.")
 
 
 def _ending_at(settings: RetrainSettings, as_of: datetime | None) -> RetrainSettings:
@@ -139,7 +147,7 @@ def _end_of(dataset: Dataset, settings: RetrainSettings) -> datetime | None:
 def _fit(dataset: Dataset, settings: RetrainSettings, start: FittedModel | None, run: ClaimedRun) -> FittedModel:
     checkpoints = checkpoints_for(run.checkpoints, dataset, settings)
     fitted = fit_dataset(dataset, settings, start.scorer if start else None, checkpoints)
-    if start is None or fitted.result.converged or fitted.result.stop_reason == Stop.SEPARATED:
+    if start is None or dataset.prior or fitted.result.converged or fitted.result.stop_reason == Stop.SEPARATED:
         return fitted
     # A champion can be a hopeless start, as after a change of units, and would then fail every run to come.
     log.info("Fitting again, this time not from the champion's coefficients.")
@@ -147,9 +155,11 @@ def _fit(dataset: Dataset, settings: RetrainSettings, start: FittedModel | None,
     return fit_dataset(dataset, settings, None, checkpoints)
 
 
-def _refit(data: Any, settings: RetrainSettings, judged: FittedModel, run: ClaimedRun) -> FittedModel:
+def _refit(
+    data: Any, settings: RetrainSettings, judged: FittedModel, prior: Prior | None, run: ClaimedRun
+) -> FittedModel:
     log.info("Fitting again, with the holdout's rows too.")
-    with load(data, settings, whole=True) as dataset:
+    with load(data, settings, whole=True, prior=prior.model if prior else None) as dataset:
         return _fit(dataset, settings, judged, run)
 
 
@@ -179,6 +189,8 @@ def _decide(
                 details=asdict(findings),
             )
         except ChampionChanged as change:
+            if challenger.settings.incremental:
+                raise
             log.info("Another version went into service meanwhile. Judging against that one.")
             champion = open_champion(store, change.current)
 

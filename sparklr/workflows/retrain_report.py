@@ -34,6 +34,8 @@ def _decision(findings: Findings, champion: int | None, promote: bool) -> Sectio
     against = "with no model in service" if champion is None else f"against version {champion}"
     decided = "Rejected" if not findings.passed else "Promoted" if promote else "Passed, and held,"
     lines = [f"{_state(check)}: {check.reason}" for check in findings.checks]
+    if findings.prior is not None:
+        lines.append(f"It trained on {findings.training.rows:,} new rows, with version {findings.prior} as its prior.")
     if findings.refit:
         lines.append(f"It was then fitted again on {findings.refit.rows:,} rows, the holdout's among them.")
     return Section(f"{decided} {against}", lines)

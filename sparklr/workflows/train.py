@@ -10,7 +10,7 @@ from sparklr.solvers.run import Stop
 from sparklr.storage.location import locate
 from sparklr.workflows.data.loading import load
 from sparklr.workflows.fitting import checkpoints_for, fit_dataset
-from sparklr.workflows.models import check_destination, open_model, save_model
+from sparklr.workflows.models import check_destination, given_model, open_model, save_model
 from sparklr.workflows.opening import session_for
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,10 @@ def train(data: Any, settings: TrainSettings) -> FittedModel:
     if folder is not None:
         folder.check_writable()
     warm_start = _scorer(settings.warm_start)
-    with load(data, settings) as dataset:
+    prior = given_model(settings.prior)
+    if prior is not None and "label" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"label": prior.read_spec.label})
+    with load(data, settings, prior=prior) as dataset:
         checkpoints = None if folder is None else checkpoints_for(folder, dataset, settings)
         fitted = fit_dataset(dataset, settings, warm_start, checkpoints)
     if destination is not None:

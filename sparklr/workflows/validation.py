@@ -112,12 +112,15 @@ class Challenger:
     as_of: datetime | None
     dataset: Dataset
     settings: RetrainSettings
+    prior: int | None = None  # the version that stands for the earlier rows
+    warnings: tuple[str, ...] = ()
 
     def validate(self, champion: Champion | None) -> tuple[Findings, Profile]:
         """Run every check. Return the findings, and the profile to save, which carries on the champion's history."""
         old, old_profile = (champion.fitted, champion.profile) if champion else (None, None)
         scores = self._score(old)
-        now = self._table_stats(comparable_history(old, old_profile, self.fitted) if old else None)
+        earlier = comparable_history(old, old_profile, self.fitted) if old else None
+        now = self._table_stats(earlier, None if self.prior is None else old_profile)
         old_weights = champion.class_weight(self.settings.class_weight, now.class_weight) if champion else None
         data_checks = DataChecks(now, old, old_profile, old_weights).checks(scores.segments)
         checks = apply_allow([*self._model_checks(champion, scores, now), *data_checks], self.settings.allow)
@@ -130,8 +133,9 @@ class Challenger:
             drift(old, old_profile, self.fitted, profile, now.holdout, scores.champion)
             if old and old_profile
             else None,
-            cautions(self.fitted.result) + [check.reason for check in checks if check.allowed],
+            [*self.warnings, *cautions(self.fitted.result), *(check.reason for check in checks if check.allowed)],
             segment_scores(scores.segments) if self.settings.segment else [],
+            self.prior,
         )
         return findings, profile
 
@@ -143,13 +147,13 @@ class Challenger:
         if holdout.rows:
             n_slopes = (dataset.encoder.n_fitted - 1) * (len(dataset.classes) - 1)
             error = effect_error(now.overdispersion, len(np.unique(now.holdout.rows["period"])))
+            # A day's rows may be too few to show the signal that the prior's have shown.
+            signal = self.prior is not None or now.has_predictive_feature
             totals, rates = dataset.class_totals, _inverse_rates(self.fitted)
-            yield BaseRateTest(
-                fit, holdout, totals, rates, weights, n_slopes, error, now.has_predictive_feature, self._recency
-            ).check()
+            yield BaseRateTest(fit, holdout, totals, rates, weights, n_slopes, error, signal, self._recency).check()
         if champion is None:
             return
-        yield model_checks.training_rows(fit.rows, self._expanded_result(champion.fitted).rows)
+        yield self._training_rows(champion, now)
         if self.as_of and champion.version.as_of:
             yield model_checks.not_older(self.as_of, champion.version.as_of)
         if scores.champion is None:
@@ -159,6 +163,20 @@ class Challenger:
             noise = None if "max_regression" in settings.model_fields_set else now.overdispersion
             paired, same_job = reduce(add, scores.segments.values()), _same_job(champion.fitted, self.fitted)
             yield model_checks.regression((holdout, scores.champion), paired, settings.max_regression, noise, same_job)
+
+    def _training_rows(self, champion: Champion, now: TableStats) -> Check:
+        own, theirs = self._expanded_result(self.fitted), self._expanded_result(champion.fitted)
+        if own.prior is not None:
+            check = model_checks.training_rows if self.prior is None else model_checks.no_rows_lost
+            return check(_rows_behind(self.fitted), _rows_behind(champion.fitted))
+        if theirs.prior is None:
+            return model_checks.training_rows(own.rows, theirs.rows)
+        # The champion stands for more rows than a window holds, so only those inside this one are counted.
+        expected, split = _rows_behind(champion.fitted), self.dataset.spec.split
+        if now.earlier and split and split.train.start is not None:
+            first, end = now.clock.periods(np.array([split.train.start, split.train.end]))
+            expected = round(sum(period.rows for at, period in now.earlier.periods.items() if first <= at < end))
+        return model_checks.training_rows(own.rows, expected)
 
     def _score(self, champion: FittedModel | None) -> _HoldoutScores:
         dataset, message = self.dataset, None
@@ -204,7 +222,7 @@ class Challenger:
             return measured
         return summarise(blocks.aggregate(measure, test_set, self.fitted.scorer), list(self.dataset.classes.values))
 
-    def _table_stats(self, earlier: History | None) -> TableStats:
+    def _table_stats(self, earlier: History | None, continued: Profile | None) -> TableStats:
         dataset = self.dataset
         plan = ScanPlan.of(dataset.spec, dataset.statistics, dataset.classes, self._sampling_weights)
         if earlier is not None:
@@ -214,7 +232,7 @@ class Challenger:
         named = {text: weight for text, weight in named.items() if weight != 1}
         class_weight = "balanced" if self.settings.class_weight == "balanced" else named
         scanned = dataset.blocks.aggregate(scan, plan)
-        return TableStats(self.fitted, plan, scanned, self._table.schema(), class_weight, earlier)
+        return TableStats(self.fitted, plan, scanned, self._table.schema(), class_weight, earlier, continued)
 
     @property
     def _recency(self) -> float:
@@ -251,6 +269,10 @@ class Challenger:
         """Class weights shift probabilities on purpose, so a model is measured under those that it was fitted with."""
         class_weight = self.dataset.encoding.class_weight
         return _inverse_rates(self.fitted) * (1 if class_weight is None else class_weight)
+
+
+def _rows_behind(fitted: FittedModel) -> int:
+    return fitted.result.rows + (fitted.result.prior.rows if fitted.result.prior else 0)
 
 
 def _inverse_rates(fitted: FittedModel) -> np.ndarray:

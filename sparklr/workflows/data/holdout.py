@@ -18,6 +18,10 @@ def as_moment(position: float) -> datetime:
     return _EPOCH + int(position) * _TICK
 
 
+def as_text(position: float) -> str:
+    return as_moment(position).isoformat(timespec="seconds")
+
+
 def microseconds(length: timedelta | None) -> float | None:
     return None if length is None else length / _TICK
 
@@ -30,22 +34,24 @@ def without_holdout(split: Split) -> Split:
     return Split(split.column, "time", Span(split.train.start, end), Span(end, end))
 
 
-def choose_split(selection: Table, settings: FitSettings) -> Split | None:
+def choose_split(selection: Table, settings: FitSettings, since: float | None = None) -> Split | None:
+    """``since`` is a time before which the latest row is unlikely to be."""
     if settings.id is not None:
         return Split(settings.id, "id", Span(settings.holdout_share), Span(None, settings.holdout_share))
     if settings.time is None:
         return None
-    end = _latest(selection, settings) + 1 if settings.as_of is None else (settings.as_of - _EPOCH) / _TICK
+    end = _latest(selection, settings, since) + 1 if settings.as_of is None else (settings.as_of - _EPOCH) / _TICK
     start = None if settings.window is None else end - settings.window / _TICK
     end -= microseconds(settings.label_delay) or 0
     cut = end - settings.holdout_length / _TICK
     return Split(settings.time, "time", Span(start, cut), Span(cut, end))
 
 
-def _latest(selection: Table, settings: FitSettings) -> float:
+def _latest(selection: Table, settings: FitSettings, since: float | None) -> float:
     """Return the latest time of a row that has a label. The newest rows often have none yet."""
     assert settings.time is not None
-    for start in [*_recent_starts(selection, settings.time, settings.window), None]:
+    recent = _recent_starts(selection, settings.time, settings.window) if since is None else [since]
+    for start in [*recent, None]:
         spec = ModelSpec((), settings.label, split=Split(settings.time, "time", Span(start), Span(0, 0)))
         with selection.blocks(spec, once=True) as blocks:
             if latest := blocks.aggregate(_latest_time):

@@ -9,12 +9,13 @@ from typing import Any
 
 from sparklr.data.inputs import NumberColumn
 from sparklr.data.spec import ModelSpec, Trials
-from sparklr.data.statistics import TooManyLevels
+from sparklr.data.statistics import NoRows, TooManyLevels
 from sparklr.data.trials import count_fractional_labels
 from sparklr.errors import InputError, listing
 from sparklr.glm.dataset import Dataset, first_pass, prepare, weight_kind_of
+from sparklr.glm.prior import TooFewNewRows
 from sparklr.glm.problem import Response
-from sparklr.model.fitted import ReadSpec
+from sparklr.model.fitted import FittedModel, ReadSpec
 from sparklr.report.facts import WEIGHT_KINDS
 from sparklr.settings.training import FitSettings
 from sparklr.tables.base import Kind, Table
@@ -23,6 +24,7 @@ from sparklr.terms.shrunk import unlimited_levels
 from sparklr.workflows.data import guards
 from sparklr.workflows.data.columns import choose_terms, may_be_text, with_roles
 from sparklr.workflows.data.holdout import choose_split, microseconds, without_holdout
+from sparklr.workflows.data.prior import aged_to, check_prior, split_after, with_columns_of, with_inputs_of
 from sparklr.workflows.data.segments import with_segment
 from sparklr.workflows.opening import open_data, source_name
 
@@ -30,20 +32,28 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def load(data: Any, settings: FitSettings, segment: str | None = None, whole: bool = False) -> Iterator[Dataset]:
-    """With ``whole``, the rows that would be held out are training rows too."""
+def load(
+    data: Any, settings: FitSettings, segment: str | None = None, whole: bool = False, prior: FittedModel | None = None
+) -> Iterator[Dataset]:
+    """With ``whole``, the rows that would be held out are training rows too. A ``prior`` gives the terms."""
+    if prior is not None:
+        check_prior(prior, settings)
     table = open_data(data, settings, may_be_text=partial(may_be_text, settings))
     selection = with_segment(with_roles(table, settings), segment)
     notes: list[str] = []
-    terms, split = choose_terms(selection, settings, notes), choose_split(selection, settings)
-    split = without_holdout(split) if split and whole else split
-    keyed = settings.tuned and split is None
+    if prior is None:
+        terms, split = choose_terms(selection, settings, notes), choose_split(selection, settings)
+        split = without_holdout(split) if split and whole else split
+    else:
+        terms, (selection, split) = (), split_after(prior, with_columns_of(prior, selection), settings, whole)
+    keyed = settings.tuned and split is None and prior is None
     trials = read_trials(selection, settings.label, settings.trials)
     roles = settings.label, settings.weight, settings.offset
     dense_width = sum(all(isinstance(each, NumberColumn) for each in inputs_for([term])) for term in terms)
     spec = ModelSpec(inputs_for(terms), *roles, split, settings.missing, keyed, segment, trials, dense_width)
     spec = replace(spec, cluster=settings.cluster, half_life=microseconds(settings.half_life))
     spec = replace(spec, unlimited=unlimited_levels(terms))
+    spec = spec if prior is None else with_inputs_of(prior, spec)
     kinds = {name: str(selection.kind(name)) for name in spec.feature_columns}
     types = {name: selection.sql_type(name) for name in spec.feature_columns}
     fields = {name: path for name in kinds if name in selection.derived and (path := selection.path_to(name))}
@@ -51,16 +61,23 @@ def load(data: Any, settings: FitSettings, segment: str | None = None, whole: bo
         settings.label, settings.weight, split, settings.negative_rate, kinds, table.remembered, types, trials, fields
     )
     read_spec = replace(read_spec, source=source_name(data), filtered=settings.where is not None)
+    if prior is not None:
+        # The type of a day's column may be an accident, as when it is empty.
+        read_spec = replace(read_spec, kinds=prior.read_spec.kinds, types=prior.read_spec.types)
     with selection.blocks(spec) as blocks:
         try:
             statistics = first_pass(blocks, spec)
         except TooManyLevels as error:
             raise guards.too_many_levels(error.args, settings) from None
-        counted = weight_kind_of(statistics, spec, settings.weight_kind) == "frequency" or trials is not None
-        guards.refuse_ids(selection, settings, spec, statistics, counted)
+        except NoRows as error:
+            raise (error if prior is None else TooFewNewRows(*error.args)) from None
+        if prior is None:
+            counted = weight_kind_of(statistics, spec, settings.weight_kind) == "frequency" or trials is not None
+            guards.refuse_ids(selection, settings, spec, statistics, counted)
         blocks.gather_if_small(statistics.size)
+        earlier = None if prior is None else aged_to(prior, blocks, spec, statistics, notes)
         label_type = selection.sql_type(settings.label)
-        dataset = prepare(blocks, spec, statistics, terms, settings.as_a(Response), label_type, read_spec)
+        dataset = prepare(blocks, spec, statistics, terms, settings.as_a(Response), label_type, read_spec, earlier)
         dataset.notes, dataset.table = notes + dataset.notes, selection
         _announce(dataset)
         yield dataset

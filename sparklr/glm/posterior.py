@@ -1,0 +1,141 @@
+"""Measuring what a model keeps of its rows. An ordinary fit reuses what it has, and spends next to nothing on this."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from sparklr.data.aggregator import Aggregator, Mapped
+from sparklr.data.rows import Rows
+from sparklr.families.base import Loss
+from sparklr.glm import univariate
+from sparklr.glm.engine import Engine
+from sparklr.glm.estimate import Estimate
+from sparklr.glm.formulation import Formulation
+from sparklr.glm.plan import NARROW
+from sparklr.glm.updating import Update, contrasts_of
+from sparklr.glm.wide import with_others_fixed
+from sparklr.model.fitted import FittedModel
+from sparklr.model.posterior import Expansion, KeptPenalty, Posterior
+from sparklr.objective.blocks import PenaltyBlock
+from sparklr.objective.kernel import Derivatives, LossRequest, loss_gradient_hessian
+
+# Besides its dense columns, a wide model's Hessian is whole over this many coefficients of the commonest others.
+_COMMON = 300
+# A sample measures a column's correlations if it has this many of its rows.
+_SAMPLED_ROWS = 40
+# A Hessian of more operations than this is taken on a sample, unless the fit is meant to be a prior.
+_CHEAP_HESSIAN = 2e8
+_ROWS_PER_COEFFICIENT, _FEWEST_ROWS = 30, 20_000
+
+
+def posterior_of(
+    model: FittedModel, engine: Engine, estimate: Estimate, update: Update | None, exact: bool
+) -> Posterior:
+    """With ``exact``, every derivative is summed over all the rows."""
+    dataset, formulation, stats = engine.dataset, estimate.formulation, engine.dataset.stats
+    weight, digest = float(dataset.class_totals.sum()), str(dataset.blocks.fingerprint)
+    if update is None:
+        expansion = (
+            None if _covariance_suffices(model, formulation) else _expansion(engine, estimate, stats.share, exact)
+        )
+        ridge = weight * formulation.ridge * ~formulation.in_blocks
+        penalties = replace(formulation, ridge=0.0).l2, formulation.l1, ridge
+        learned = tuple(_kept(block, weight) for block in formulation.blocks)
+        return Posterior(dataset.n_rows, weight, digest, stats.share, stats.deviation, expansion, *penalties, learned)
+    old, kept = update.prior.posterior, update.penalties
+    share = (old.weight * old.share + weight * stats.share) / kept.weight
+    new = _expansion(engine, estimate, share, exact=True)
+    expansion = new + update.expansion_at(estimate.coef).over(new.columns)
+    rows, deviation = old.rows + dataset.n_rows, update.moments[1]
+    return replace(kept, rows=rows, digest=digest, share=share, deviation=deviation, expansion=expansion)
+
+
+def _covariance_suffices(model: FittedModel, formulation: Formulation) -> bool:
+    plain = model.result.std_errors == "model" and not formulation.blocks and not model.result.separated
+    return plain and model.covariance is not None and bool(np.isfinite(model.covariance).all())
+
+
+def _expansion(engine: Engine, estimate: Estimate, share: np.ndarray, exact: bool) -> Expansion:
+    dataset, formulation = engine.dataset, estimate.formulation
+    losses, coef = formulation.family.losses(len(dataset.classes), False), contrasts_of(formulation, estimate.coef)
+    by_loss = list(zip(losses, np.split(coef, len(losses)), strict=True))
+    # One-vs-rest has a small Hessian for each class.
+    per_column = round(len(coef) / np.sqrt(len(losses)))
+    narrow = np.count_nonzero(share) * per_column <= NARROW
+    cheap = dataset.n_rows * (share.sum() * per_column) ** 2 < _CHEAP_HESSIAN and dataset.on_driver
+    sample = None if exact or cheap else _sample(engine, narrow)
+    n_sampled = np.inf if sample is None or narrow else univariate.ROWS
+    columns = _commonest(share, per_column, _SAMPLED_ROWS / n_sampled, narrow)
+    hessian = np.array([_hessian(sample or dataset.rows, *each, columns) for each in by_loss])
+    expansion = Expansion.whole(np.zeros_like(coef), columns, hessian)
+    smooth = formulation.bounds is None and not formulation.l1.any()
+    if narrow and smooth and estimate.converged and dataset.prior is None:
+        return replace(expansion, gradient=-float(dataset.class_totals.sum()) * _penalty_gradient(estimate))
+    gradient, diagonal, with_intercept = dataset.rows.aggregate(_by_column, by_loss, nbytes=3 * coef.nbytes)
+    return replace(expansion, gradient=gradient, diagonal=diagonal, with_intercept=with_intercept)
+
+
+def _sample(engine: Engine, narrow: bool) -> Aggregator | None:
+    """The pilot has drawn a narrow model's sample, and the checks for leaks a wide one's."""
+    if not narrow:
+        return engine.draw(univariate.ROWS, rare_columns=False)
+    n_rows = max(_FEWEST_ROWS, _ROWS_PER_COEFFICIENT * engine.plan.size)
+    return engine.sample or (engine.draw(n_rows, rare_columns=True) if engine.dataset.n_rows > 2 * n_rows else None)
+
+
+def _commonest(share: np.ndarray, n_contrasts: int, least: float, narrow: bool) -> np.ndarray:
+    """Return the columns over which the Hessian is whole."""
+    common = np.flatnonzero(share > least)
+    most = max(min(int(np.sum(share > 0.5)) + _COMMON // n_contrasts, NARROW // n_contrasts), 1)
+    if narrow or len(common) <= most:
+        return common
+    return np.union1d(0, common[np.argpartition(-share[common], most)[: most - 1]])
+
+
+def _hessian(data: Aggregator, loss: Loss, coef: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    if coef.shape[1] <= 1.2 * len(columns) + 20:
+        # Few columns are left out, which is not worth copying the rows for.
+        request, picked = LossRequest(loss, coef, Derivatives.HESSIAN), columns
+    else:
+        data, picked = Mapped(data, partial(with_others_fixed, columns, coef)), np.arange(len(columns))
+        request = LossRequest(loss, np.zeros((len(coef), len(columns))), Derivatives.HESSIAN)
+    [sums] = data.aggregate(loss_gradient_hessian, [request], None, nbytes=request.result_bytes).each
+    return sums.matrix()[:, picked][..., picked].reshape(len(coef) * len(columns), -1)
+
+
+def _by_column(blocks: Iterable[Rows], by_loss: list[tuple[Loss, np.ndarray]]) -> np.ndarray:
+    """Sum the gradient, the Hessian's diagonal, and the Hessian's row for the intercept."""
+    sums = np.zeros((3, sum(len(coef) for _, coef in by_loss), by_loss[0][1].shape[1]))
+    for rows in blocks:
+        residual = np.concatenate([loss.evaluate(rows.margin(coef), rows.label)[1] for loss, coef in by_loss])
+        # A residual's size is p or 1 - p.
+        curvature = np.abs(residual) * (1 - np.abs(residual)) * rows.weights
+        rows.design.add_gradient(residual * rows.weights, sums[0])
+        rows.design.squared().add_gradient(curvature, sums[1])
+        rows.design.add_gradient(curvature, sums[2])
+    return sums
+
+
+def _penalty_gradient(estimate: Estimate) -> np.ndarray:
+    """At the optimum, the loss's gradient is the opposite of this."""
+    formulation = estimate.formulation
+    gradient = (formulation.l2 * estimate.coef)[int(formulation.family.shift_invariant) :]
+    contrasts, n_losses = contrasts_of(formulation, estimate.coef), len(formulation.losses)
+    for loss, (total, own) in enumerate(zip(np.split(gradient, n_losses), np.split(contrasts, n_losses), strict=True)):
+        for block in formulation.blocks:
+            if block.loss in (None, loss):
+                total[:, block.columns] += block.pull(own)[1]
+    return gradient
+
+
+def _kept(block: PenaltyBlock, weight: float) -> KeptPenalty:
+    """A block is a curve's, which has a root, or it shrinks each of its columns on its own."""
+    if block.root is not None:
+        return KeptPenalty(block.columns, np.sqrt(weight) * block.root, None, block.loss)
+    strengths = block.precision.diagonal()[: len(block.columns)]
+    first = np.arange(strengths.argmax(), block.precision.shape[0], len(block.columns))
+    between = block.precision[first][:, first] / strengths.max()
+    root = np.linalg.cholesky(between if isinstance(between, np.ndarray) else between.toarray()).T
+    return KeptPenalty(block.columns, root, weight * strengths, block.loss)
