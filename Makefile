@@ -11,7 +11,6 @@ export SPARK_LOCAL_IP ?= 127.0.0.1
 demo: java $(INSTALLED)
 	$(PY) examples/flights.py out/flights.csv
 	$(VENV)/bin/sparklr train conf/flights.toml --overwrite
-	$(VENV)/bin/sparklr score --model out/flights-model --data out/flights.csv --output out/flights-scored --overwrite
 
 test: java $(READY)
 	$(PY) -m pytest -q
@@ -38,6 +37,7 @@ bench-publish: $(READY)
 docs: $(READY)
 	$(PY) scripts/settings_reference.py
 	$(PY) scripts/editor_stub.py
+	$(PY) scripts/python_reference.py
 
 lock: $(READY)
 	$(PY) -m pip install -q uv

@@ -46,14 +46,17 @@ class Model:
 
     @property
     def coefficients(self) -> pa.Table:
+        """The table of estimates, with their errors, intervals and odds ratios: a row for each class and term."""
         return self.fitted.coefficients
 
     @property
     def result(self) -> FitResult:
+        """What the fit found, with the fields of ``train --json``: convergence, metrics, likelihood and notes."""
         return self.fitted.result
 
     @property
     def classes(self) -> list[Label]:
+        """The label's values, in the order of the probabilities. Of two, the second is the positive one."""
         return list(self.fitted.scorer.classes.values)
 
     @property
@@ -190,8 +193,10 @@ class Model:
     def evaluate(self, data: Any, **settings: Any) -> "Evaluation":
         """Measure the model on labelled rows: any ``data`` that ``fit`` takes.
 
-        metrics = model.evaluate(frame, segment="country")
-        print(metrics.auc, metrics.segments["NL"].log_loss)
+        The result has the fields of ``evaluate --json``.
+
+            metrics = model.evaluate(frame, segment="country")
+            print(metrics.auc, metrics.segments["NL"].log_loss)
         """
         from sparklr.workflows.evaluate import evaluate
 

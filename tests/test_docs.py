@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from examples.flights import flights_csv
+from scripts import python_reference
 from sparklr.cli.main import run
 
 ROOT = Path(__file__).parent.parent
@@ -59,3 +60,7 @@ def test_examples_run(page, spark, flights, tmp_path, inside):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_python_reference_is_current():
+    assert python_reference.PAGE.read_text() == python_reference.page(), "run `make docs`"

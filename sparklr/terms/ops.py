@@ -27,7 +27,7 @@ def spelled(number: float) -> str:
 
 @dataclass(frozen=True)
 class Function:
-    """One of ``DOMAINS``, clip with two bounds, or minus a constant. It is missing if its argument is, or is invalid."""
+    """One of ``DOMAINS``, clip with two bounds, or minus a constant. Outside its domain, it is missing."""
 
     function: str
     value: "NumberColumn | Function"
