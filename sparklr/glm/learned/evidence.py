@@ -18,7 +18,7 @@ _STEPS = 8
 _NEGLIGIBLE_GAIN = 1e-4
 _NO_INFORMATION = 1e-12  # the rows are all fitted perfectly, or other terms say all that this one could
 # A step of a monotone curve that would go the wrong way is held by this multiple of the rows' largest precision.
-_TIE = 1e7
+_TIE = 1e6
 
 
 @dataclass(frozen=True)

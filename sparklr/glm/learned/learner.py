@@ -220,9 +220,13 @@ class Learner:
         """Give one term its best variances, and update the posterior's covariance and means in place to suit."""
         places, penalty = self.hessian.places(term.columns), self.shrinkage.precision(term)
         own = inverse[np.ix_(places, places)]
-        posterior = inverted(own)
-        pulls = means[:, places] @ posterior
-        cavity = judged = Cavity(posterior - penalty, pulls[0])
+        regression = np.linalg.solve(own, inverse[places]).T
+        regression[places] = np.eye(len(places))
+        # This is the inverse of `own` less the penalty, but a stiff penalty would leave that difference no digits.
+        information = self.hessian.of_dense[places] @ regression
+        information = (information + information.T) / 2
+        pulls = means[:, places] @ (information + penalty)
+        cavity = judged = Cavity(information, pulls[0])
         if term.is_random:
             given_the_rest = inverted(self._among_random(term))
             judged = Cavity(given_the_rest - penalty, _as_laplace_sees(means[:, places]) @ given_the_rest)
@@ -231,7 +235,7 @@ class Learner:
             return 0.0
         self._set_precision(term, variances, cavity)
         precision = self.shrinkage.precision(term)
-        updated, regression = inverted(cavity.precision + precision), inverse[places].T @ posterior
+        updated = inverted(cavity.precision + precision)
         shift = pulls @ updated - means[:, places]
         dgemm(1.0, regression @ (updated - own), regression, 1.0, inverse.T, trans_b=True, overwrite_c=True)
         means += shift @ regression.T
