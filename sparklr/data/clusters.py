@@ -4,21 +4,24 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from sparklr.data.arrays import decoded
+from sparklr.data.arrays import decoded, is_missing
 from sparklr.data.hashing import hash_text, mix
 from sparklr.data.levels import as_levels, refuse_rounded_ids
 
 _KEPT = 1024  # hashes, with which a count is within about 3%
 
 
-def cluster_keys(array: pa.Array, name: str) -> np.ndarray:
-    array = decoded(array)
+def cluster_keys(array: pa.Array, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's hash, and flag the rows with no id. Blank text is none, or its rows would be one cluster."""
+    array, missing = decoded(array), is_missing(array)
     if pa.types.is_integer(array.type):
-        return mix(array.fill_null(0).to_numpy())
+        return mix(array.fill_null(0).to_numpy()), missing
     refuse_rounded_ids(array, name)
     coded = as_levels(array, name, exact=False)
-    return hash_text(coded.levels)[coded.codes]
+    blank = pc.binary_length(pc.ascii_trim_whitespace(coded.levels)).to_numpy() == 0
+    return hash_text(coded.levels)[coded.codes], missing | blank[coded.codes]
 
 
 @dataclass(frozen=True)

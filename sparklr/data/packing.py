@@ -148,8 +148,8 @@ def _weighted(batch: pa.RecordBatch, spec: ModelSpec) -> Block:
         block.flag(spec.weight, "negative weights", weight < 0)
         block.flag(spec.weight, "missing or infinite weights", np.isnan(weight) | np.isposinf(weight))
     if spec.cluster is not None:
-        block.cluster = cluster_keys(batch[spec.cluster], spec.cluster)
-        block.flag(spec.cluster, "missing cluster ids", is_missing(batch[spec.cluster]))
+        block.cluster, missing = cluster_keys(batch[spec.cluster], spec.cluster)
+        block.flag(spec.cluster, "missing cluster ids", missing)
     if spec.segment is not None:
         block.segment = as_coded(batch[spec.segment], spec.segment)
     if spec.missing == "error":

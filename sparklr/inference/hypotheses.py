@@ -26,7 +26,10 @@ Resolver = Callable[[str, str | None], np.ndarray]
 
 def restrictions(text: str, resolve: Resolver, size: int) -> list[np.ndarray]:
     """Return each equation as the factors of ``size`` coefficients and a constant, whose sum is held to be 0."""
-    return _Parser(text, resolve, size).equations()
+    try:
+        return _Parser(text, resolve, size).equations()
+    except RecursionError:
+        raise InputError("The hypothesis has too many brackets or signs in a row.") from None
 
 
 class _Parser:

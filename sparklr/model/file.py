@@ -1,6 +1,7 @@
 """The schema of a model's file. Every key and tag is written out here, so that no renaming in the code changes it."""
 
 import json
+import math
 from dataclasses import fields
 from typing import Any
 
@@ -89,7 +90,7 @@ def encode(model: FittedModel) -> bytes:
         "offset": scorer.offset,
         "imputes": scorer.imputes,
         "encoder": writer.stored(scorer.encoder),
-        "covariance": writer.stored(model.covariance),
+        "covariance": writer.stored(None if model.covariance is None else _upper_half(model.covariance)),
         "adjustment": writer.stored(model.adjustment),
         "means": writer.stored(model.means),
         "posterior": writer.stored(model.posterior),
@@ -132,9 +133,22 @@ def decode(content: bytes, name: object) -> FittedModel:
         read_spec = ReadSpec(
             **{key: saved[key] for key in keys}, source=saved.get("source"), filtered=saved.get("filtered", False)
         )
-        inference = saved["covariance"], saved.get("means"), saved.get("mean_offset", 0.0), adjustment
+        inference = _symmetric(saved["covariance"]), saved.get("means"), saved.get("mean_offset", 0.0), adjustment
         table, posterior = contents.table, saved.get("posterior")
         return FittedModel(scorer, read_spec, contents.result(), references, table, *inference, posterior)
+
+
+def _upper_half(matrix: np.ndarray) -> np.ndarray:
+    return matrix[~np.tri(len(matrix), k=-1, dtype=bool)]
+
+
+def _symmetric(upper_half: np.ndarray | None) -> np.ndarray | None:
+    if upper_half is None:
+        return None
+    upper = ~np.tri(math.isqrt(2 * len(upper_half)), k=-1, dtype=bool)
+    matrix = np.empty(upper.shape)
+    matrix[upper] = matrix.T[upper] = upper_half
+    return matrix
 
 
 class _Writer:

@@ -84,7 +84,10 @@ def _refuse_other_terms(larger: FittedModel, smaller: FittedModel) -> None:
     places = pc.index_in(names, known)
     if places.null_count:
         lacking = names.filter(places.is_null()).to_pylist()
-        raise InputError(f"The models are not nested: only the smaller one has {listing(lacking)}.")
+        raise InputError(
+            f"The models are not nested term by term: only the smaller one has {listing(lacking)}. If the larger one "
+            "implies that, as C(x) does x, write both in its formula."
+        )
     theirs = theirs[:, places.to_numpy()]
     size = np.nansum(np.abs(own), axis=0)
     if (differs := (np.abs(own - theirs) > _ROUNDING * size).any(axis=0)).any():

@@ -113,6 +113,7 @@ def test_clusters_that_cannot_show_a_variance_get_a_note_and_no_test(ohio):
         (lambda ids: ids * 0, {}, "same 'id', and `cluster` needs many"),
         (lambda ids: ids.where(ids > 0), {}, "'id' has missing cluster ids in 4 rows"),
         (lambda ids: ids.astype("Int64").where(ids > 0), {}, "'id' has missing cluster ids in 4 rows"),
+        (lambda ids: ids.astype(str).where(ids > 0, " "), {}, "'id' has missing cluster ids in 4 rows"),
         (lambda ids: ids + 2.0**60, {}, "too large for its 64-bit floats"),
         (lambda ids: ids, {"reg": 0.1}, "`cluster` has no effect with a `reg` above 0"),
         (lambda ids: ids, {"std_errors": "none"}, "`cluster` has no effect when"),

@@ -66,6 +66,7 @@ def test_hypotheses_match_statsmodels(model, ours, theirs):
         ("age = 1e999", "too large"),
         ("age@7", "class '7'"),
         ("print(age)", "not a term"),
+        pytest.param("-" * 5000 + "age", "too many", id="deep"),
         (np.eye(5), "is text"),
     ],
 )
@@ -143,6 +144,12 @@ def test_a_long_table_keeps_its_joint_tests_but_no_covariance(model, monkeypatch
 def test_an_invalid_likelihood_ratio_is_refused(model, data, settings, message):
     with pytest.raises(InputError, match=message):
         model.lr_test(fit(data, **SMALL | settings))
+
+
+def test_a_slope_is_tested_against_levels_by_writing_both(model):
+    slope, both = (fit(BIRTHS, formula=f"low ~ age + lwt + race {more}") for more in ("", "+ C(race)"))
+    test = both.lr_test(slope)
+    assert (test.df, test.statistic) == (1, approx(slope.result.likelihood.deviance - model.result.likelihood.deviance))
 
 
 def test_a_likelihood_ratio_with_weights_and_an_offset_matches_statsmodels():

@@ -105,7 +105,7 @@ def test_any_flipped_bit_is_refused():
 def test_levels_and_the_covariance_stay_out_of_the_footer_and_out_of_other_readers_way(spark, tmp_path):
     rng = np.random.default_rng(0)
     data = {"g": rng.integers(2**60, size=5000).astype(str).repeat(2), "label": rng.integers(2, size=10_000)}
-    model, covariance = fit(data, features="g", categorical="g", reg=0.1), rng.random((300, 300))
+    model, covariance = fit(data, features="g", categorical="g", reg=0.1), np.cov(rng.random((300, 400)))
     (file := tmp_path / io.MODEL_FILE).write_bytes(encode(replace(model.fitted, covariance=covariance)))
     assert pq.read_metadata(file).serialized_size < 100_000
     assert (sparklr.load(tmp_path).fitted.covariance == covariance).all()
