@@ -17,6 +17,7 @@ from scipy import sparse
 from sparklr.data.aggregator import Aggregator
 from sparklr.data.rows import Rows
 from sparklr.linalg.column_blocks import Dense
+from sparklr.linalg.design import Design
 from sparklr.objective.function import Objective
 from sparklr.objective.limit import Limit, exclude_classes
 
@@ -183,7 +184,19 @@ def sum_by_cluster(blocks: Iterable[Rows], scores: Scores, index: int, n_passes:
     total = ClusterSums()
     for rows in blocks:
         assert rows.cluster is not None
-        chosen = rows if n_passes == 1 else rows.take(np.flatnonzero(rows.cluster % np.uint64(n_passes) == index))
+        chosen = rows if n_passes == 1 else _taken(rows, np.flatnonzero(rows.cluster % np.uint64(n_passes) == index))
         if chosen.design.n_rows:
             total += scores.by_cluster(chosen)
     return total
+
+
+def _taken(rows: Rows, chosen: np.ndarray) -> Rows:
+    """Return some of the rows. Where columns are contiguous, going down them is twice as fast as `Rows.take`."""
+    parts = (
+        Dense(part.matrix.T.take(chosen, axis=1).T, part.columns)
+        if isinstance(part, Dense) and part.matrix.flags.f_contiguous
+        else part.take(chosen)
+        for part in rows.design.parts
+    )
+    rest = replace(rows, design=Design(rows.design.n_rows, ())).take(chosen)
+    return replace(rest, design=Design(len(chosen), tuple(parts)))

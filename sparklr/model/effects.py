@@ -201,7 +201,10 @@ class Effects:
         return pa.table(head | inferred_columns(values, errors))
 
     def _errors(self, fitted: FittedModel, sums: list[_Sums]) -> np.ndarray:
-        """Aliased and separated terms are held where they are. An effect through a separated one has no error."""
+        """Aliased and separated terms are held where they are.
+
+        There is no error for an effect through a separated term, or one that aliased categories share.
+        """
         assert fitted.covariance is not None
         encoder, first = self.scorer.encoder, int(fitted.references.first_class)
         columns = listed_terms(encoder, fitted.references)[1]
@@ -212,7 +215,9 @@ class Effects:
         variances = np.sum(flat @ np.nan_to_num(fitted.covariance) * flat, axis=1).reshape(len(sums), -1)
         lacking = np.isnan(fitted.covariance.diagonal()) & (fitted.coefficients["estimate"].to_numpy() != 0)
         separated = columns[lacking.reshape(-1, len(columns)).any(axis=0)]
-        withheld = np.array([0 in separated or each.moved[separated].any() for each in sums])
+        shared = np.zeros(0, int) if fitted.adjustment is None else np.flatnonzero(fitted.adjustment.any(axis=0))
+        undetermined = np.append(separated, shared[shared > 0])
+        withheld = np.array([0 in separated or each.moved[undetermined].any() for each in sums])
         return np.sqrt(np.where(withheld[:, None] | ~(variances > 0) | np.isinf(variances), np.nan, variances))
 
 

@@ -125,6 +125,13 @@ def test_only_a_separated_level_has_no_error():
     assert np.isnan(values(margins)).tolist() == [[False] * 4, [False, False, False, True]]
 
 
+def test_nested_categories_have_no_errors_as_no_row_changes_one_without_the_other():
+    data = BIRTHS.assign(white=BIRTHS["race"] == 1)
+    errors = values(fit(data, label="low", features="age,race,white", categorical="race").margins(data))[1]
+    plain = values(fit(data, label="low", features="age,race", categorical="race").margins(data))[1]
+    assert errors[0] == approx(plain[0]) and np.isnan(errors[1:]).all()
+
+
 def test_features_and_rows_can_be_chosen_and_bad_ones_are_refused(monkeypatch, caplog):
     model = fit(BIRTHS, label="low", features="age,race", categorical="race")
     some = model.margins(BIRTHS, features="age", where="smoke = 1")
