@@ -23,6 +23,7 @@ from sparklr.glm.problem import Problem
 from sparklr.glm.standard_errors import ruled_out
 from sparklr.glm.wide import fit_wide
 from sparklr.linalg.moments import Moments
+from sparklr.model.fitted import FittedModel
 from sparklr.model.posterior import Expansion, KeptPenalty, Posterior
 from sparklr.model.result import PriorRows
 from sparklr.objective.blocks import PenaltyBlock
@@ -119,7 +120,8 @@ class Update:
             if term.rises is not None:
                 self._keep_monotone(term, estimate.coef)
         estimate.penalties = self.prior.model.result.penalties
-        estimate.prior = PriorRows(old.rows, old.weight, engine.dataset.encoder.n_fitted - len(self.prior.places))
+        new_terms = engine.dataset.encoder.n_fitted - len(self.prior.places)
+        estimate.prior = PriorRows(old.rows, old.weight, new_terms, _gain(self.prior.model))
         estimate.notes.append(f"The fit is approximate: a prior stands for {old.rows:,} earlier rows.")
         return estimate, held_references(engine.dataset, engine.problem, self.base.bounds), withheld
 
@@ -227,6 +229,14 @@ class Update:
                 )
             )
         return blocks
+
+
+def _gain(model: FittedModel) -> float:
+    """Return a model's gain in mean log-loss over a constant forecast, on all the rows that it stands for."""
+    assert model.posterior is not None
+    own, prior = model.result.likelihood, model.result.prior
+    total = ((own.null_deviance - own.deviance) / 2 if own else 0.0) + (prior.gain * prior.weight if prior else 0.0)
+    return total / model.posterior.weight
 
 
 def contrasts_of(formulation: Formulation, coef: np.ndarray) -> np.ndarray:

@@ -123,6 +123,9 @@ class BaseRateTest:
             return False, False
         n_train, n_holdout = self.recency * self._effective_rows(training), self._effective_rows(holdout)
         train_gain = (likelihood.null_deviance - likelihood.deviance) / (2 * self.class_totals.sum())
+        if (prior := self.fit.prior) is not None:
+            own_share = self.class_totals.sum() / (self.class_totals.sum() + prior.weight)
+            n_train, train_gain = n_train / own_share, own_share * train_gain + (1 - own_share) * prior.gain
         signal = self.predictive_feature or 2 * n_train * train_gain > chdtri(max(self.n_slopes, 1), _ALPHA)
         # Random coefficients lean towards a holdout's real signal half the time, so the training rows must show one
         # too. The χ² test asks too much of a wide, penalised model, so gains that such leaning cannot reach also count.

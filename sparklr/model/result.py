@@ -98,6 +98,7 @@ class PriorRows:
     rows: int
     weight: float  # as they have aged
     new_terms: int
+    gain: float = 0.0  # by how much the fits to those rows beat a constant forecast, in mean log-loss
 
 
 @dataclass(frozen=True)
