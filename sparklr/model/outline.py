@@ -45,6 +45,7 @@ class TermOutline:
     ordered: bool = False  # the levels have an order of their own
     reference: Reference | None = None
     against: list[str] = field(default_factory=list)  # the reference level of each of its categories
+    interactions: list[str] = field(default_factory=list)  # the features in which it is multiplied by another
     curves: list[Curve] = field(default_factory=list)
     curve_rows: int = 0  # how many of its first rows the curves stand for
 

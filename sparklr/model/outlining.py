@@ -1,5 +1,6 @@
 """Working out a model's outline from its operations."""
 
+from collections import defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -60,11 +61,18 @@ class Outliner:
             for name, (span, group) in self._encoder.main_effects.items()
             if len(hidden := np.flatnonzero(self._rows[span] < 0))
         } | fitted.references.levels
+        self._interactions = defaultdict[str, list[str]](list)
+        for term in self._encoder.terms:
+            if isinstance(term.groups[0], Value | Indicators) and len(columns := term.columns) > 1:
+                for column in columns:
+                    self._interactions[column].append(term.name)
 
     def term(self, index: int, rows: range) -> TermOutline:
         term, span, measured = self._encoder.terms[index], self._encoder.spans[index], self._fitted.result.features
         importance = measured[index].importance if measured else self._importance(span)
         plain = TermOutline(term.name, "positions", rows.start, len(rows), importance)
+        if self._interactions and len(term.columns) == 1:
+            plain = replace(plain, interactions=self._interactions.get(term.columns[0], []))
         match term.groups:
             case (Value() as first, *others) if any(_is_power(other, first) for other in others):
                 variable, curves = self.line(term) or ("", [])

@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparklr.errors import listing
 from sparklr.model.outline import Curve, Outlined, TermOutline
 from sparklr.model.result import Feature
 from sparklr.report import cells, facts
@@ -69,6 +70,8 @@ class FeatureView:
             notes.append(f"Shrunk towards 0, with a standard deviation of {cells.number(self.deviation, 3)}.")
         elif self.term.kind == "levels" and not self.term.against:
             notes.append("No level is a reference, so compare them with each other.")
+        if names := self.term.interactions:
+            notes.append(f"Its effect also depends on {listing(names, 2)}.")
         if self.n_listed < self.n_coefficients:
             notes.append(f"The {self.n_listed:,} largest of {self.n_coefficients:,}.")
             notes += [f"Exactly zero: {self.n_zeros:,}."] * bool(self.n_zeros)
@@ -78,7 +81,7 @@ class FeatureView:
         """Say in a few words what the feature does to the odds."""
         term, row = self.term, self.strongest
         n_levels = term.n_rows + bool(term.reference and not term.reference.has_row)
-        size = cells.counted(n_levels, "level" if term.kind == "levels" else "coefficient")
+        size = cells.counted(n_levels, "level" if term.kind == "levels" and term.variable else "coefficient")
         if self.deviation is not None:
             return f"{size}, standard deviation {cells.number(self.deviation, 3)}"
         if term.curves:

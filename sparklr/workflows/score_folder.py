@@ -74,7 +74,7 @@ def check_partitions(table: Location, partitions: Sequence[str], overwrite: bool
             if not (name.startswith((f"{column}=", ".")) or _BOOKKEEPING.fullmatch(name)):
                 raise InputError(
                     f"{table / above} holds {name!r}, so it is not a table of scores that is partitioned by "
-                    f"{column!r}. Choose another --output."
+                    f"{column!r}. Choose another `output`."
                 )
     for partition in partitions:
         _check_contents(table / partition, overwrite)

@@ -194,3 +194,8 @@ def test_a_curve_is_what_the_model_predicts_with_a_band_and_the_density(rows):
     assert curve.std_error[0] > 3 * curve.std_error[len(x) // 2]
     text = model.summary()
     assert "  x at " in text and f"standard deviation {model.result.random_effects['random(city)']:#.3g}" in text
+
+
+def test_a_main_effect_names_its_interactions(rows):
+    notes = {name: " ".join(view.notes) for name, view in views(sparklr.fit(rows, formula="y ~ g * x + k")).items()}
+    assert [name for name, text in notes.items() if "also depends on 'g:x'" in text] in (["g", "x"], ["x", "g"])

@@ -55,7 +55,8 @@ def test_bad_settings_are_named(values, message):
 
 @pytest.mark.parametrize("job", ["flights", "clicks"])
 def test_example_jobs_are_valid(job):
-    assert TrainSettings.of(read_job(Path(__file__).parents[2] / "conf" / f"{job}.toml")).features
+    settings = TrainSettings.of(read_job(Path(__file__).parents[2] / "conf" / f"{job}.toml"))
+    assert settings.features or settings.formula
 
 
 def test_the_reference_page_is_current():
