@@ -7,6 +7,7 @@ import numpy as np
 
 from sparklr.objective.kernel import Derivatives
 from sparklr.solvers.bfgs import two_loop
+from sparklr.solvers.coarse import CoarseSpace
 from sparklr.solvers.preconditioner import CoarseSolver, Preconditioner, preconditioner_for
 from sparklr.solvers.run import SolverRun, Steps, Stop, evaluate_start, line_search
 
@@ -54,12 +55,17 @@ def lbfgs(run: SolverRun) -> Steps:
         history.append((trial.point - anchor[0], trial.gradient - anchor[1]))
         quadratic = smooth and decrement < _NEARLY_QUADRATIC * current.value
         anchor = _line_minimum(anchor, *history[-1]) if quadratic else (trial.point, trial.gradient)
-        if refreshed := run.coarse and run.coarse.adapts and run.iteration in _COARSE_REFRESHES:
+        if refreshed := run.coarse and _refreshes(run.coarse, run.iteration):
             coarse = CoarseSolver(run.coarse, run)
         if trial.diagonal is not None:
             curvature = _blended(run, trial.diagonal)
         if refreshed or trial.diagonal is not None:
             precondition = preconditioner_for(run, curvature, coarse)
+
+
+def _refreshes(space: CoarseSpace, iteration: int) -> bool:
+    """Curvature changes most in the first steps. A Hessian of all the columns is worth taking once more then."""
+    return space.adapts and (iteration in _COARSE_REFRESHES or (space.complete and iteration == 1))
 
 
 def _measures_diagonal(run: SolverRun) -> bool:
@@ -71,12 +77,13 @@ def _blended(run: SolverRun, measured: np.ndarray) -> np.ndarray:
     """Return the diagonal to precondition by, given the measured one.
 
     A standardised ridge is proportional to the first diagonal, so steps scaled by that stay out of the directions
-    where only the ridge has curvature. Another diagonal leads into them, and then the geometric mean does best.
+    where only the ridge has curvature. A very different diagonal leads into them, so the geometric mean is used.
     """
     # A column whose rows are all but separated has next to no curvature, and would be sent far too far.
     measured, l2 = np.maximum(measured, _MIN_CURVATURE_SHARE * run.curvature), run.objective.penalty.l2
     standardised = np.mean(np.abs(l2 - np.median(l2)) < 1e-6 * l2) > 0.5
-    return np.sqrt(measured * run.curvature) if standardised else measured
+    collapsed = np.mean(measured < 0.15 * run.curvature) > 0.01
+    return np.sqrt(measured * run.curvature) if standardised and collapsed else measured
 
 
 def _line_minimum(anchor: _Pair, s: np.ndarray, y: np.ndarray) -> _Pair:
