@@ -48,7 +48,8 @@ def glum_errors(path: str) -> np.ndarray:
 
     (matrix, label), clusters = read(path), pq.read_table(path, columns=["cluster"])["cluster"].to_numpy()
     model = GeneralizedLinearRegressor(family="binomial", alpha=0).fit(matrix, label)
-    return model.std_errors(matrix, label, clusters=clusters)
+    # glum needs the clusters numbered from 0, without gaps.
+    return model.std_errors(matrix, label, clusters=np.unique(clusters, return_inverse=True)[1])
 
 
 def score(data: str, *options: str) -> None:
