@@ -183,11 +183,18 @@ class Model:
 
         return transform(self.fitted, df)
 
-    def export(self, to: str, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Write the model as ``mllib``, ``onnx`` or ``sql``. This needs no Spark."""
+    def export(self, to: str, path: str | os.PathLike[str], overwrite: bool = False, dialect: str = "spark") -> None:
+        """Write the model at ``path``, for another system to score with. This needs no Spark.
+
+        ``to`` is ``sql`` or ``onnx`` for a file, or ``mlflow`` or ``mllib`` for a folder. ``dialect`` is the SQL's:
+        ``spark``, ``duckdb``, ``postgres``, or another that sqlglot writes. ``overwrite`` replaces an earlier
+        export. A model that the format cannot express is refused, with what to use instead.
+
+            model.export("sql", "late.sql", dialect="postgres")
+        """
         from sparklr.workflows.export import export
 
-        export(self.fitted, ExportSettings.of({"to": to, "output": path, "overwrite": overwrite}))
+        export(self.fitted, ExportSettings.of({"to": to, "output": path, "overwrite": overwrite, "dialect": dialect}))
 
     @takes(EvaluateSettings)
     def evaluate(self, data: Any, **settings: Any) -> "Evaluation":

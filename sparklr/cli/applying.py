@@ -69,7 +69,7 @@ class _ExportSettings(ExportSettings, ModelChoice):
 
 @command_for("export", _ExportSettings)
 def export_command(settings: _ExportSettings) -> Reply:
-    """Write a model for MLlib, ONNX or Spark SQL."""
+    """Write a model for MLlib, MLflow, ONNX or SQL."""
     from sparklr.workflows.export import export
 
     fitted, origin = _open(settings)

@@ -52,7 +52,7 @@ _DENSE = 1
 def files(scorer: Scorer) -> dict[str, bytes]:
     """Return the files in the order to write them: nothing loads until the metadata is there."""
     if obstacle := _obstacle(scorer):
-        raise InputError(f"MLlib cannot express this model: {obstacle}. Export it to sql or onnx instead.")
+        raise InputError(f"MLlib cannot express this model: {obstacle}. Export it to sql or mlflow instead.")
     # Two classes are always saved as binary, for which alone MLlib has a threshold.
     coef = scorer.coef[1:] - scorer.coef[:1] if len(scorer.coef) == 2 else scorer.coef
     slopes = [

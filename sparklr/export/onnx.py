@@ -116,7 +116,7 @@ def _check(scorer: Scorer, kinds: Mapping[str, str]) -> None:
         if isinstance(feature, HashedInput):
             raise InputError(
                 f"ONNX cannot express this model: it has no operator that hashes {listing(feature.columns)} as "
-                "sparklr does. Train without `hash`, or score with sparklr."
+                "sparklr does. Export it to sql or mlflow, or train with those columns as categories."
             )
     if maps := [name for name, kind in kinds.items() if kind in (Kind.NAMED_NUMBERS, Kind.NAMED_LEVELS)]:
         raise InputError(f"ONNX cannot express this model: a tensor cannot hold the map {maps[0]!r}. Export it to sql.")

@@ -10,6 +10,8 @@ from sparklr.data.spelling import NO_BREAK_SPACES, canonical
 
 # These are the only characters beyond ASCII that are equivalent to ones within it.
 ASCII_TWINS = {"\u212a": "K", "\u037e": ";", "\u1fef": "`"}
+# Beyond this many levels, only the composed and the decomposed spelling of each is listed.
+FULLY_SPELLED = 1_000
 _MOST_SPELLINGS = 32
 _MOST_REORDERED = 4
 _LAST_DECOMPOSABLE = 0x2FA1D
@@ -33,6 +35,26 @@ def usual_spellings(level: str) -> list[str]:
 
 def spellings(level: str) -> list[str]:
     return all_spellings(level) or usual_spellings(level)
+
+
+def listed_spellings(levels: list[str]) -> list[tuple[int, str]]:
+    """Return each level with its place, and then their other spellings, which few rows will be compared with."""
+    spell = spellings if len(levels) <= FULLY_SPELLED else usual_spellings
+    return [*enumerate(levels), *((place, other) for place, level in enumerate(levels) for other in spell(level)[1:])]
+
+
+@cache
+def compositions() -> tuple[dict[str, str], dict[str, str]]:
+    """Return the pairs of characters that compose into one, and the single ones that become another, but for Hangul."""
+    pairs, singles = {}, {}
+    for letter in map(chr, range(0xC0, _LAST_DECOMPOSABLE + 1)):
+        if (parts := unicodedata.decomposition(letter)) and not parts.startswith("<"):
+            composed = unicodedata.normalize("NFC", letter)
+            if composed == letter:
+                pairs["".join(chr(int(part, 16)) for part in parts.split())] = letter
+            elif len(composed) == 1:
+                singles[letter] = composed
+    return pairs, singles
 
 
 def with_no_break_spaces(level: str) -> list[str]:

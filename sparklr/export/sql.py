@@ -1,6 +1,6 @@
 """A model in Spark SQL: its columns are encoded, summed into margins, and turned into an outcome."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -9,11 +9,13 @@ from sparklr.data.arrays import MISSING
 from sparklr.data.inputs import HashedInput, LevelColumn, LevelInput, NumberColumn, TimePart
 from sparklr.data.kinds import Kind
 from sparklr.data.spelling import NO_BREAK_SPACES
-from sparklr.errors import InputError, listing
-from sparklr.export.spellings import ASCII_TWINS, all_spellings, spellings, usual_spellings
-from sparklr.export.sql_text import NAN, array, column, double, labels, let, string, total
+from sparklr.errors import InputError
+from sparklr.export.engines import SPARK
+from sparklr.export.entries import Entries
+from sparklr.export.spellings import ASCII_TWINS, FULLY_SPELLED, all_spellings, listed_spellings
+from sparklr.export.sql_text import NAN, array, column, double, in_utc, labels, let, string, time_text, total
 from sparklr.model.column_types import OF_KIND, SQL_NAMES, ColumnType, accepted_types
-from sparklr.model.fitted import FittedModel
+from sparklr.model.fitted import FittedModel, ReadSpec
 from sparklr.model.scorer import Scorer
 from sparklr.terms.ops import (
     Bucket,
@@ -37,31 +39,32 @@ from sparklr.terms.ops import (
 
 MARK = "/* sparklr model, format 1 */"
 MAX_COEFFICIENTS = 200_000
-# Beyond this many levels, only the composed and the decomposed spelling of each is listed.
-_FULLY_SPELLED = 1_000
 
 
 def expression(fitted: FittedModel) -> str:
     """Return one expression over the raw columns, whose value is a struct of prediction and probability."""
     scorer = fitted.scorer
-    for feature in scorer.spec.vectors:
-        if isinstance(feature, HashedInput):
-            raise InputError(
-                f"SQL cannot express this model: it has no function that hashes {listing(feature.columns)} as "
-                "sparklr does. Train without `hash`, or score with sparklr."
-            )
-    widths = (group.width if isinstance(group, Positions) else group.size for _, group in scorer.encoder.groups)
-    if (count := sum(widths) * len(scorer.coef)) > MAX_COEFFICIENTS:
-        raise InputError(
-            f"SQL cannot express this model: Spark could not plan its {count:,} coefficients; the limit is "
-            f"{MAX_COEFFICIENTS:,}. Export it to onnx, or score with sparklr."
-        )
-    lowering = Lowering(scorer, fitted.read_spec.kinds, partial(_reference, fitted), "row{stage}_.")
+    check_size(scorer)
+    lowering = Lowering(scorer, fitted.read_spec, partial(_reference, fitted), "row{stage}_.")
     text = let("margin_", lowering.margin, "\n" + outcome(scorer, "margin_"))
     for stage, values in reversed([pair for pair in enumerate(lowering.stages) if pair[1]]):
         row = "named_struct(\n" + ",\n".join(f"'{name}', {value}" for name, value in values.items()) + "\n)"
         text = let(f"row{stage}_", row if stage else f"case\n{_type_checks(fitted)}else {row} end", "\n" + text)
     return f"{MARK}\n{text}\n"
+
+
+def check_size(scorer: Scorer) -> None:
+    spelled_out = (group for _, group in scorer.encoder.groups if not _is_hashed(group))
+    widths = (group.width if isinstance(group, Positions) else group.size for group in spelled_out)
+    if (count := sum(widths) * len(scorer.coef)) > MAX_COEFFICIENTS:
+        raise InputError(
+            f"SQL cannot express this model: a query could not be planned with its {count:,} coefficients; the limit "
+            f"is {MAX_COEFFICIENTS:,}. Export it to onnx or mlflow, or score with sparklr."
+        )
+
+
+def _is_hashed(group: Group) -> bool:
+    return isinstance(group, Positions) and isinstance(group.vector, HashedInput)
 
 
 def _reference(fitted: FittedModel, name: str) -> str:
@@ -86,9 +89,11 @@ def _type_checks(fitted: FittedModel) -> str:
 class Lowering:
     """The operations in Spark SQL. What the classes share is a named value, and so is computed once."""
 
-    def __init__(self, scorer: Scorer, kinds: Mapping[str, str], raw: Callable[[str], str], prefix: str) -> None:
+    def __init__(self, scorer: Scorer, read_spec: ReadSpec, raw: Callable[[str], str], prefix: str) -> None:
         """``raw`` gives a column's SQL. A value is referred to after ``prefix``, in which {stage} is filled in."""
-        self._kinds, self._raw, self._prefix = kinds, raw, prefix
+        self._kinds = kinds = read_spec.kinds
+        self._raw, self._prefix = raw, prefix
+        self._entries = Entries(SPARK, read_spec, raw, self._named)
         self._indices: dict[Index, str] = {}
         self._n_values = 0
         self.stages: list[dict[str, str]] = [{}]  # the values by name; a stage uses the columns and earlier stages
@@ -158,8 +163,8 @@ class Lowering:
         if not isinstance(source, TimePart):
             return self._kinds[source.name], self._raw(source.name)
         time = self._raw(source.column)
-        in_utc = f"if(typeof({time}) = 'timestamp', {_in_utc(time)}, cast({time} as timestamp_ntz))"
-        return "numeric", f"({source.part}({in_utc}){' + 1' * (source.part == 'weekday')})"
+        clock = f"if(typeof({time}) = 'timestamp', {in_utc(time)}, cast({time} as timestamp_ntz))"
+        return "numeric", f"({source.part}({clock}){' + 1' * (source.part == 'weekday')})"
 
     def _addend(self, group: Group, coef: np.ndarray) -> list[str]:
         """Return the group's part of the margin, for each output."""
@@ -188,6 +193,8 @@ class Lowering:
                     for row in coef
                 )
                 return [f"coalesce({each}, 0D)" for each in sums]
+            case Positions() if _is_hashed(group):
+                return self._entries.hashed(group, coef)
             case Positions():
                 value = self._named(_array(group, self._raw(group.vector.name)))
                 return [_dot(value, row) for row in group.by_position(coef)]
@@ -270,11 +277,8 @@ def _place(listed: list[str], value: str) -> str:
 
 def _look_up(op: LookUp, kind: str, raw: str) -> str:
     spell_value, spell_level = _SPELLERS.get(kind, (_text_value if op.column.exact else _respaced_text, string))
-    listed = list(enumerate(op.levels.to_pylist()))
-    if not op.column.exact:
-        # These go last, so that only rows with a rare spelling or a new level are compared with them.
-        spell = spellings if op.size <= _FULLY_SPELLED else usual_spellings
-        listed += [(place, other) for place, level in listed for other in spell(level)[1:]]
+    levels = op.levels.to_pylist()
+    listed = list(enumerate(levels)) if op.column.exact else listed_spellings(levels)
     literals = [string(level) if level == MISSING else spell_level(level) for _, level in listed]
     entry = _place(literals, f"coalesce({spell_value(raw)}, '{MISSING}')")
     return (
@@ -284,7 +288,7 @@ def _look_up(op: LookUp, kind: str, raw: str) -> str:
 
 def lists_every_spelling(op: LookUp) -> bool:
     """Return whether SQL finds a level however it is composed, as the NumPy scorer does."""
-    return op.column.exact or (op.size <= _FULLY_SPELLED and all(map(all_spellings, op.levels.to_pylist())))
+    return op.column.exact or (op.size <= FULLY_SPELLED and all(map(all_spellings, op.levels.to_pylist())))
 
 
 def _text_value(value: str) -> str:
@@ -309,17 +313,6 @@ def _number_level(level: str) -> str:
     return string(level) if level.lstrip("-").isdigit() else f"string({double(float(level))})"
 
 
-def _in_utc(instant: str) -> str:
-    return (
-        f"timestamp_ntz'1970-01-01 00:00:00' + unix_micros(cast({instant} as timestamp)) * interval '0.000001' second"
-    )
-
-
-def _time_value(value: str) -> str:
-    # An instant is spelled in UTC, whatever the session's zone.
-    return f"if(typeof({value}) = 'timestamp', string({_in_utc(value)}), string({value}))"
-
-
 def _time_level(level: str) -> str:
     return string(level.rstrip("0").rstrip(".") if "." in level else level)
 
@@ -328,5 +321,5 @@ def _time_level(level: str) -> str:
 # level from training, so that the two are equal just when they are to the NumPy scorer.
 _SPELLERS: dict[str, tuple[Callable[[str], str], Callable[[str], str]]] = {
     "numeric": (_number_value, _number_level),
-    "a date or time": (_time_value, _time_level),
+    "a date or time": (time_text, _time_level),
 }

@@ -46,9 +46,24 @@ def let(name: str, value: str, body: str) -> str:
     return f"transform(array({value}), {name} -> {body})[0]"
 
 
+def in_utc(instant: str) -> str:
+    return (
+        f"timestamp_ntz'1970-01-01 00:00:00' + unix_micros(cast({instant} as timestamp)) * interval '0.000001' second"
+    )
+
+
+def time_text(value: str) -> str:
+    """An instant is spelled in UTC, whatever the session's zone."""
+    return f"if(typeof({value}) = 'timestamp', string({in_utc(value)}), string({value}))"
+
+
 def labels(classes: Classes) -> list[str]:
     """Each class, in the label's own type."""
+    return [f"cast({string(text)} as {classes.sql_type})" for text in label_texts(classes)]
+
+
+def label_texts(classes: Classes) -> list[str]:
     if not re.fullmatch(r"\w+( collate \w+|\(\d+(,\d+)?\))?", classes.sql_type):
         raise InputError(f"The model's labels are of type {classes.sql_type!r}, which SQL cannot give.")
     zone = "Z" if classes.sql_type == "timestamp" else ""
-    return [f"cast({string(text + zone)} as {classes.sql_type})" for text in classes.texts]
+    return [text + zone for text in classes.texts]

@@ -60,6 +60,7 @@ def log_sigmoid(margin: np.ndarray) -> np.ndarray:
     return np.minimum(margin, 0) - np.log1p(np.exp(-np.abs(margin)))
 
 
+@np.errstate(over="ignore")
 def log_softmax(margin: np.ndarray) -> np.ndarray:
     lowered = margin - margin.max(axis=0)
     lowered -= np.log(np.exp(lowered).sum(axis=0))

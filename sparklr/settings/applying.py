@@ -1,6 +1,8 @@
 """The settings of commands that use a trained model."""
 
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from sparklr.settings.base import Names, Path, Settings, setting
 from sparklr.settings.reading import DataSettings
@@ -23,6 +25,12 @@ class ScoreSettings(DataSettings):
 
 
 class ExportSettings(Settings):
-    to: Literal["mllib", "onnx", "sql"] = setting(..., "The format.")
-    output: Path = setting(..., "The file to write; for mllib, the folder.", "PATH")
+    to: Literal["mllib", "mlflow", "onnx", "sql"] = setting(..., "The format.")
+    dialect: str = setting("spark", "For sql: spark, duckdb, postgres, or another that sqlglot writes.", "NAME")
+    output: Path = setting(..., "The file to write; for mllib and mlflow, the folder.", "PATH")
     overwrite: bool = setting(False, "Replace an earlier export there.")
+
+    @model_validator(mode="after")
+    def _dialect_takes_effect(self) -> Self:
+        self.needs("dialect", self.to == "sql", "unless `to` is 'sql'")
+        return self

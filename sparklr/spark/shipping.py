@@ -8,11 +8,8 @@ import re
 import shutil
 import tempfile
 import threading
-import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
-from importlib.resources import files
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -22,6 +19,7 @@ from pyspark.sql import SparkSession
 
 import sparklr
 from sparklr.errors import InputError
+from sparklr.export.archive import package_archive
 from sparklr.spark.failures import explained
 from sparklr.spark.session import is_connect, is_local
 
@@ -117,20 +115,10 @@ def _numbers(version: str) -> list[int]:
 @cache
 def package_zip() -> str:
     """Zip this package. The file is named by its contents, so that Spark never confuses two versions."""
-    sources = sorted(_sources(files("sparklr"), "sparklr"))
-    digest = hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
+    content = package_archive()
+    digest = hashlib.sha256(content).hexdigest()[:16]
     folder = tempfile.mkdtemp(prefix="sparklr-package-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     path = Path(folder) / f"sparklr-{digest}.zip"
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, content in sources:
-            archive.writestr(zipfile.ZipInfo(name), content)
+    path.write_bytes(content)
     return str(path)
-
-
-def _sources(folder: Traversable, prefix: str) -> Iterator[tuple[str, bytes]]:
-    for entry in folder.iterdir():
-        if entry.is_dir():
-            yield from _sources(entry, f"{prefix}/{entry.name}")
-        elif entry.name.endswith(".py"):
-            yield f"{prefix}/{entry.name}", entry.read_bytes()

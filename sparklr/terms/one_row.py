@@ -44,6 +44,9 @@ class Compiler:
             case ops.Function("clip", value, (low, high)):
                 inner = self.scalar(value)
                 return lambda row: low if (x := inner(row)) < low else high if x > high else x
+            case ops.Function("minus", value, (constant,)):
+                inner = self.scalar(value)
+                return lambda row: inner(row) - constant
             case ops.Function(name, value):
                 inner, function, (bound, inclusive) = self.scalar(value), getattr(math, name), ops.DOMAINS[name]
                 return lambda row: function(x) if (x := inner(row)) > bound or (inclusive and x == bound) else math.nan

@@ -117,6 +117,8 @@ def _on_default_file_system(data: str, selection: Selection) -> list[Location]:
 def _announce(fitted: FittedModel, counts: Counts) -> None:
     if counts.unscorable:
         value = "an infinite value" if fitted.scorer.imputes else "a missing or infinite value"
+        if any(check.bound is not None for check in fitted.scorer.checks):
+            value += ", a number that a log or a square root cannot take"
         log.warning(
             "%s rows have %s, an unusable vector or no offset. Their scores are null.", f"{counts.unscorable:,}", value
         )

@@ -5,8 +5,12 @@ from pyspark.sql import functions as F
 from sparklr import InputError
 from sparklr.api import Model
 from sparklr.data.classes import Classes
+from sparklr.data.inputs import HashedColumns
 from sparklr.export.sql import expression
-from tests.scoring import models
+from sparklr.terms.base import FittedTerm
+from sparklr.terms.ops import Positions
+from tests.scoring import models, scorers
+from tests.scoring.every_term import model_of, ugly_rows
 
 
 @pytest.fixture(scope="module")
@@ -18,11 +22,19 @@ def frame(spark, tmp_path_factory):
     spark.conf.set("spark.sql.session.timeZone", zone)
 
 
-@pytest.mark.parametrize("name", models.MODELS)
+@pytest.mark.parametrize("name", [*models.MODELS, "hashed"])
 def test_agrees_with_numpy(name, frame, tmp_path):
-    Model(models.MODELS[name]).export("sql", tmp_path / "m.sql")
+    fitted = models.MODELS.get(name, models.HASHED)
+    Model(fitted).export("sql", tmp_path / "m.sql")
     scored = frame.select("id", F.expr((tmp_path / "m.sql").read_text()).alias("s")).select("id", "s.*")
-    models.assert_agrees(scored, models.MODELS[name], models.rows())
+    models.assert_agrees(scored, fitted, models.rows())
+
+
+@pytest.mark.parametrize("name", ["hashed", "hashed maps", "words", "learned"])
+def test_hashes_and_learned_terms_agree_with_numpy(name, spark, tmp_path):
+    model, rows = model_of(name), ugly_rows()
+    found = scorers.positive("sql", model, rows, spark, tmp_path)
+    assert found == pytest.approx(model.predict_proba(rows)[:, 1], abs=1e-9, nan_ok=True)
 
 
 def test_extreme_margins_and_ties_in_a_query(spark):
@@ -41,7 +53,8 @@ def test_an_array_of_another_length_is_an_error(spark, tmp_path):
 
 
 def test_refusals():
-    with pytest.raises(InputError, match="hashes 'day', 'text'"):
-        expression(models.HASHED)
+    with pytest.raises(InputError, match="fewer `hash_bits`"):
+        wide = FittedTerm("(hashed)", (Positions.seeing(HashedColumns(("text",), 24), 1 << 24, [0]),))
+        expression(models.random_model([wide], models.TWO, "binary"))
     with pytest.raises(InputError, match="labels are of type"):
         expression(models.random_model(models.PLAIN[:1], Classes((0, 1), "int) + (1"), "binary"))

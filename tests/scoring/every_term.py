@@ -12,6 +12,8 @@ SCALARS = "poly(log(price), 2) * c + sqrt(clip(x, 0, 2)) + log1p(`odd name`) + b
 FORMULAS = {
     "scalars": f"y ~ {SCALARS}",
     "three classes": "b ~ x * price + a * c + C(`odd name`)",
+    "learned": "y ~ s(x) + s(log(price), monotone='up') + random(a) + random(b, x)",
+    "years": "y ~ poly(year, 2)",
     "times": "y ~ hour(t) + weekday(t) + month(t)",
     "sets": "y ~ x + tags",
     "maps": "y ~ amounts + sizes",
@@ -24,7 +26,9 @@ FORMULAS = {
 
 @cache
 def model_of(name):
-    return sparklr.fit(nested(n_rows=600), formula=FORMULAS[name], reg=0.001, hash_bits=12)
+    return sparklr.fit(
+        nested(n_rows=600), formula=FORMULAS[name], reg=None if name == "learned" else 0.001, hash_bits=12
+    )
 
 
 @cache

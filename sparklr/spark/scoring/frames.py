@@ -13,6 +13,7 @@ from sparklr.data.inputs import VectorColumn
 from sparklr.export import sql
 from sparklr.export.sql_text import NAN, column
 from sparklr.model.explanation import FoundReasons, Reasons
+from sparklr.model.fitted import ReadSpec
 from sparklr.model.margins import margin_rows
 from sparklr.model.scorer import Scorer
 from sparklr.spark.compat import jvm_model
@@ -70,7 +71,7 @@ def scored(plan: ScoringPlan) -> Scored:
     if plan.reasons is not None:
         frame, margin, unseen = _by_numpy(scorer, table, plan.reasons)
     elif _suits_sql(scorer, kinds, selection):
-        frame, margin, unseen = _by_sql(scorer, kinds, table)
+        frame, margin, unseen = _by_sql(scorer, plan.fitted.read_spec, table)
     else:
         frame, margin, unseen = _by_mllib(scorer, table) or _by_numpy(scorer, table)
     name, outcome = f"{table.prefix}margin", f"{table.prefix}outcome"
@@ -107,11 +108,11 @@ def _n_products(scorer: Scorer) -> int:
     return len(scorer.coef) * sum(1 for term in scorer.encoder.terms for _ in inputs_of(term.groups[0]))
 
 
-def _by_sql(scorer: Scorer, kinds: Mapping[str, str], table: _Table) -> _Margins:
-    lowering = sql.Lowering(scorer, kinds, table.sql.__getitem__, table.prefix)
+def _by_sql(scorer: Scorer, read_spec: ReadSpec, table: _Table) -> _Margins:
+    lowering = sql.Lowering(scorer, read_spec, table.sql.__getitem__, table.prefix)
     frame, margin = table.frame, lowering.margin
     # Looking for no-break spaces in a column takes as much code as one more product.
-    n_texts = sum(kinds.get(category.name) == "text" for category in scorer.spec.categories)
+    n_texts = sum(read_spec.kinds.get(category.name) == "text" for category in scorer.spec.categories)
     if _n_products(scorer) + n_texts > _FUSED_PRODUCTS:
         name, value = next(iter(lowering.stages[0].items()))
         lowering.stages[0][name], margin = _unfused(value), _unfused(margin)
