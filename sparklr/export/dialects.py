@@ -26,9 +26,10 @@ def text(fitted: FittedModel, dialect: str) -> str:
     lowering = Lowering(fitted, engine, _labels(fitted.scorer.classes, engine))
     outputs, shares = {"prediction": lowering.prediction}, lowering.probabilities
     if engine.arrays:
-        outputs["probability"] = f"CASE WHEN {shares[0]} IS NOT NULL THEN {engine.array(shares)} END"
+        outputs["probability"] = engine.array(shares)
     else:
         outputs |= {f"probability_{index}": share for index, share in enumerate(shares)}
+    outputs = {name: lowering.if_scorable(value) for name, value in outputs.items()}
     if engine.structs:
         items = lowering.wrapped(engine.struct(outputs))
     else:

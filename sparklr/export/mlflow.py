@@ -65,10 +65,7 @@ class Served:
         """Return a pandas DataFrame of ``prediction`` and ``probability``, with None where a row has none."""
         import pandas as pd
 
-        if isinstance(model_input, dict) and any(isinstance(each, np.ndarray) for each in model_input.values()):
-            # MLflow's server makes an array of each column of a request's "inputs".
-            model_input = pd.DataFrame({name: np.atleast_1d(each).tolist() for name, each in model_input.items()})
-        probability, labels = self._local.predict_proba(model_input), [*self._scorer.classes.values, None]
+        probability, labels = self._local.predict_proba(_plain(model_input)), [*self._scorer.classes.values, None]
         with np.errstate(divide="ignore"):
             predicted = [labels[index] for index in self._scorer.predict(np.log(probability.T))]
         columns = {
@@ -76,6 +73,20 @@ class Served:
             "probability": [row if row[0] == row[0] else None for row in probability.tolist()],
         }
         return pd.DataFrame(columns, index=model_input.index if isinstance(model_input, pd.DataFrame) else None)
+
+
+def _plain(given: Any) -> Any:
+    """MLflow's server makes an array of each value in a request's "inputs", which are rows or else columns."""
+    if isinstance(given, dict) and given and all(isinstance(x, np.ndarray) and x.ndim for x in given.values()):
+        given = [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
+    return _without_arrays(given)
+
+
+def _without_arrays(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, dict):
+        return {name: _without_arrays(each) for name, each in value.items()}
+    return list(map(_without_arrays, value)) if isinstance(value, list) else value
 
 
 def load_pyfunc(path: str) -> Served:

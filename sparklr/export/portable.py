@@ -31,7 +31,7 @@ _REFERENCE = re.compile(r"\bsparklr_(\d+)_\d")
 
 
 class Lowering:
-    """``prediction`` and ``probabilities`` refer to named values, which `wrapped` defines around them."""
+    """``prediction`` and ``probabilities`` mean something only within `if_scorable`, and that within `wrapped`."""
 
     def __init__(self, fitted: FittedModel, engine: Engine, labels: Sequence[str]) -> None:
         self._engine, self._read_spec, self._double = engine, fitted.read_spec, engine.double
@@ -41,9 +41,9 @@ class Lowering:
         self._entries = Entries(engine, fitted.read_spec, self._raw, self._named)
         self._scorer = scorer = fitted.scorer
         addends = scorer.addends()
-        # The margins are kept divided by this power of two, so that no sum of terms can overflow.
+        # The margins are kept divided by this power of two, so that no sum or difference of them can overflow.
         n_terms = 2 + sum(group.width if isinstance(group, ops.Positions) else 1 for group, _ in addends)
-        self._scale = 2.0 ** n_terms.bit_length()
+        self._scale = 2.0 ** (n_terms.bit_length() + 1)
         parts = [list(map(self._double, scorer.coef[:, 0] / self._scale))]
         parts += [part for group, coef in addends for part in self._parts(group, coef / self._scale)]
         if scorer.offset is not None:
@@ -52,8 +52,15 @@ class Lowering:
         for name in () if scorer.imputes else scorer.scalar_columns:
             is_number = self._read_spec.kinds[name] == Kind.NUMBER
             self._faults.append(f"{engine.number(self._raw(name)) if is_number else self._raw(name)} IS NULL")
-        self.probabilities = self._probabilities([self._named(total(terms)) for terms in zip(*parts, strict=True)])
-        self.prediction = self._prediction(labels)
+        margins = [self._named(total(terms)) for terms in zip(*parts, strict=True)]
+        self._finite = " AND ".join(f"ABS({margin}) <= {self._double(LARGEST / self._scale)}" for margin in margins)
+        logits = list(map(self._logit, margins))
+        self.probabilities = self._probabilities(logits)
+        self.prediction = self._prediction(logits, labels)
+
+    def if_scorable(self, output: str) -> str:
+        faults = "".join(f"WHEN {fault} THEN NULL " for fault in dict.fromkeys(self._faults))
+        return f"CASE {faults}WHEN {self._finite} THEN {output} END"
 
     def wrapped(self, body: str) -> str:
         return self._engine.staged(self._stages, body) if self._stages else body
@@ -265,37 +272,37 @@ class Lowering:
         ]
         return self._search(value, knots[1:-1], lines)
 
-    def _probabilities(self, margins: list[str]) -> list[str]:
-        most = self._double(LARGEST / self._scale)
-        faults = " ".join(f"WHEN {fault} THEN NULL" for fault in dict.fromkeys(self._faults))
-        margins = [self._named(f"CASE {faults} WHEN ABS({each}) <= {most} THEN {each} END") for each in margins]
+    def _logit(self, margin: str) -> str:
+        """Return the logarithm of a class's probability, but for a constant."""
+        if not self._scorer.family.sigmoid_first:
+            return margin
+        rest = f"LN(1 + {self._exp(f'-ABS({margin})')}) / {self._double(self._scale)}"
+        return self._named(f"LEAST({margin}, 0) - {rest}")
+
+    def _probabilities(self, logits: list[str]) -> list[str]:
         if self._scorer.family.one_output:
-            odds = self._exp(margins[0])
-            return [self._named(f"1 / (1 + {odds})"), self._named(f"1 / (1 + 1 / {odds})")]
-        if self._scorer.family.sigmoid_first:
-            scale = self._double(self._scale)
-            margins = [
-                self._named(f"({each} - ABS({each})) / 2 - LN(1 + {self._exp(f'-ABS({each})')}) / {scale}")
-                for each in margins
-            ]
-        top = self._named(f"GREATEST({', '.join(margins)})")
-        shares = [self._exp(f"{margin} - {top}") for margin in margins]
+            return [self._named(f"1 / (1 + {self._exp(sign + logits[0])})") for sign in ("", "-")]
+        if not self._engine.subqueries:
+            # Where values are spelled out at each use, this has the fewest uses.
+            others = ([x for at, x in enumerate(logits) if at != own] for own in range(len(logits)))
+            odds = ([self._exp(f"{x} - {own}") for x in rest] for own, rest in zip(logits, others, strict=True))
+            return [self._named(f"1 / (1 + {total(each)})") for each in odds]
+        top = self._named(f"GREATEST({', '.join(logits)})")
+        shares = [self._exp(f"{logit} - {top}") for logit in logits]
         whole = self._named(total(shares))
         return [self._named(f"{share} / {whole}") for share in shares]
 
     def _exp(self, scaled: str) -> str:
-        limit = _STEEPEST / self._scale
-        return self._named(f"EXP({self._clipped(self._named(scaled), -limit, limit)} * {self._double(self._scale)})")
+        limit, double = _STEEPEST / self._scale, self._double
+        return self._named(f"EXP(GREATEST(LEAST({scaled}, {double(limit)}), {double(-limit)}) * {double(self._scale)})")
 
-    def _prediction(self, labels: Sequence[str]) -> str:
+    def _prediction(self, logits: list[str], labels: Sequence[str]) -> str:
         cutoff, shares = self._double(self._scorer.cutoff), self.probabilities
         if len(labels) == 2:
-            return (
-                f"CASE WHEN {shares[1]} >= {cutoff} THEN {labels[1]} WHEN {shares[1]} < {cutoff} THEN {labels[0]} END"
-            )
-        best = self._named(f"GREATEST({', '.join(shares)})")
-        branches = " ".join(f"WHEN {share} THEN {label}" for share, label in zip(shares, labels, strict=True))
-        return f"CASE WHEN {best} >= {cutoff} THEN CASE {best} {branches} END END"
+            return f"CASE WHEN {shares[1]} >= {cutoff} THEN {labels[1]} ELSE {labels[0]} END"
+        branches = " ".join(f"WHEN {logit} THEN {label}" for logit, label in zip(logits, labels, strict=True))
+        best = f"CASE GREATEST({', '.join(logits)}) {branches} END"
+        return f"CASE WHEN GREATEST({', '.join(shares)}) >= {cutoff} THEN {best} END" if self._scorer.cutoff else best
 
 
 def check_length(engine: Engine, text: str) -> None:

@@ -48,7 +48,7 @@ def _to_mlflow(fitted: FittedModel, folder: Location, overwrite: bool) -> None:
 
 def _to_onnx(fitted: FittedModel, target: Location, overwrite: bool) -> None:
     if find_spec("onnx") is None:
-        raise InputError("Exporting to ONNX needs the onnx package: pip install 'sparklr[onnx]'.")
+        raise InputError("Exporting to ONNX needs the onnx package: pip install onnx.")
     from sparklr.export import onnx
 
     _write_file(target, onnx.model(fitted).SerializeToString(), onnx.MARK, overwrite)

@@ -91,6 +91,13 @@ def test_many_levels_and_columns(check):
     check(local.fit(columns | {"label": rng.integers(2, size=200)}, reg=1).fitted, pa.table(columns).slice(0, 45))
 
 
+@pytest.mark.parametrize("dialect", ["duckdb"])
+def test_values_that_are_spelled_out_at_each_use(check, monkeypatch):
+    monkeypatch.setitem(ENGINES, "duckdb", replace(ENGINES["duckdb"], subqueries=False))
+    for name in ("three classes", "years"):
+        check(model_of(name).fitted, ugly_rows())
+
+
 def test_a_column_of_another_type_or_width_fails_the_query():
     for fitted, columns in [
         (scorers.quarters("007", "7").fitted, {"c": [7]}),

@@ -24,6 +24,16 @@ def test_mlflow_serves_the_export(mlflow, tmp_path):
     assert [None if pd.isna(label) else label for label in scores.prediction] == labels
 
 
+def test_each_form_of_request(mlflow, tmp_path):
+    from mlflow.pyfunc.scoring_server import invocations
+
+    local.fit(local.T).export("mlflow", tmp_path / "m")
+    served, rows = mlflow.pyfunc.load_model(str(tmp_path / "m")), [{"x": 1}, {"x": None}]
+    for body in ({"dataframe_records": rows}, {"inputs": rows}, {"inputs": {"x": [1, None]}}, {"instances": rows}):
+        reply = json.loads(invocations(json.dumps(body), "application/json", served, None).response)
+        assert [row["probability"][1] for row in reply["predictions"]] == pytest.approx([0.75, 0.5])
+
+
 def test_the_folder_needs_no_installed_sparklr_and_holds_no_pickle(tmp_path):
     local.fit(local.T).export("mlflow", tmp_path / "m")
     assert {path.suffix for path in (tmp_path / "m").rglob("*")} == {"", ".parquet", ".py", ".txt", ".yaml", ".zip"}

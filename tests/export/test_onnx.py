@@ -61,3 +61,12 @@ def test_refusals(tmp_path):
     with pytest.raises(InputError, match="told apart"):
         Model(models.fitted_with([keys], models.TWO, "binary", [[0, 1, 2]])).export("onnx", tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["learned", "years"])
+def test_curves_random_effects_and_centred_powers(name, tmp_path):
+    from tests.scoring import every_term, scorers  # which import this module
+
+    model, rows = every_term.model_of(name), every_term.ugly_rows()
+    found = scorers.positive("onnx", model, rows, None, tmp_path)
+    assert found == pytest.approx(model.predict_proba(rows)[:, 1], abs=1e-9, nan_ok=True)
