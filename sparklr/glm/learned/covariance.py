@@ -38,7 +38,9 @@ def covariances(learned: LearnedPenalties, estimate: Estimate) -> list[Covarianc
     ridge = formulation.l2 * learned.layout.observations / (1 + formulation.family.shift_invariant)
     for learner, coef in zip(learned.learners, learned.contrasts_of(estimate.coef), strict=True):
         shrinkage = replace(learner.shrinkage, ridge=np.where(learned.layout.learned, learner.shrinkage.ridge, ridge))
-        hessian = replace(learner.hessian.restricted(~formulation.pinned), coef=coef, shrinkage=shrinkage)
+        hessian = replace(
+            learner.hessian.restricted(~formulation.pinned), coef=coef, shrinkage=shrinkage, variances=None
+        )
         tasks.append(_covariance(learned, hessian, estimate.separated))
     return learned.run(tasks)
 
@@ -52,8 +54,8 @@ def _covariance(learned: LearnedPenalties, hessian: PenalisedHessian, separated:
     elif learned.engine.plan.narrow:
         matrix = hessian.inverse
     else:
-        sums = yield Request(hessian.loss, hessian.coef, dense=dense)
-        matrix = replace(hessian, of_dense=sums.dense_matrix(dense)).inverse
+        sums = yield Request(hessian.loss, hessian.coef, dense=learned.layout.measured)
+        matrix = replace(hessian, of_dense=sums.dense_matrix(learned.layout.measured, dense)).inverse
     scale = np.sqrt(matrix.diagonal())
     factor = cholesky_damped(matrix / scale / scale[:, None]).T * scale
     root, determined = np.zeros((len(matrix), contrasts, width)), np.zeros((contrasts, width), bool)

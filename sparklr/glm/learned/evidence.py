@@ -72,20 +72,24 @@ def _bounded_step(curvature: np.ndarray, slope: np.ndarray, lowest: np.ndarray) 
 
 def best_level_variance(cavity: Cavity, start: float, limits: tuple[float, float]) -> tuple[float, float]:
     """Do as ``best_variances`` does, for levels that are independent of each other."""
+    from scipy.optimize import brentq
+
     precision, squares = cavity.precision, np.mean(cavity.pull**2, axis=0)
 
     def value(variance: float) -> float:
         spread = 1 + variance * precision
         return len(cavity.pull) * float(np.sum(variance * squares / spread - np.log(spread))) / 2
 
-    variance = start
-    for _ in range(_STEPS):
-        kept = 1 / (1 + variance * precision)
-        p = precision * kept
-        step = (squares @ kept**2 - p.sum()) / max(p @ p, 1e-200)
-        variance = float(np.clip(variance + step, max(limits[0], variance / 10), limits[1]))
-        if abs(step) < 1e-4 * variance:
-            break
+    def slope(log_variance: float) -> float:
+        kept = 1 / (1 + np.exp(log_variance) * precision)
+        return float(squares @ kept**2 - precision @ kept)
+
+    # Fisher scoring would overshoot where events are rare, so the slope's nearest zero is bracketed instead.
+    near, (least, most) = float(np.log(start)), np.log(limits)
+    direction = np.sign(slope(near))
+    while (far := float(np.clip(near + direction, least, most))) != near and slope(far) * direction > 0:
+        near = far
+    variance = float(np.exp(far if far == near else brentq(slope, near, far, xtol=1e-4)))
     return variance, value(variance) - value(start)
 
 

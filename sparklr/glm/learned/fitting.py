@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from sparklr.glm import plan, standard_errors
+from sparklr.glm import standard_errors
 from sparklr.glm.estimate import Estimate
 from sparklr.glm.formulation import Formulation
 from sparklr.glm.identification import ReferenceLevels, identified, identify_and_fit
@@ -28,7 +28,7 @@ def fit_learned(learned: LearnedPenalties, formulation: Formulation) -> tuple[Es
     engine, formulation = learned.engine, learned.added_to(formulation)
     withheld = standard_errors.ruled_out(engine, formulation.reg, needs_hessian=False)
     others = ~formulation.pinned & ~formulation.in_blocks
-    few_others = others.sum() * learned.layout.contrasts <= plan.NARROW
+    few_others = not learned.layout.many_others
     if engine.plan.uses_pilot and learned.sample is None and learned.layout.is_dense:
         # Curves and levels are sparse, so their exact Hessian is cheaper than the plan supposed.
         engine.plan = replace(engine.plan, solver=newton, uses_pilot=False)
@@ -43,7 +43,7 @@ def fit_learned(learned: LearnedPenalties, formulation: Formulation) -> tuple[Es
         estimate, references = identify_and_fit(engine, formulation, learned.coef(), withheld is None and not solved)
     else:
         estimate, references = _fit_many_levels(learned, formulation)
-    estimate.aliased = estimate.aliased & ~learned.anchors
+    estimate.aliased = estimate.aliased & ~learned.layout.anchors
     estimate.coef, estimate.penalties = learned.made_monotone(estimate.coef), learned.described()
     if solved and estimate.converged and estimate.optima is None:
         estimate.covariances = covariances(learned, estimate)

@@ -33,6 +33,11 @@ class Shrinkage:
     def class_precision(self) -> np.ndarray:
         return np.linalg.inv(self.between_classes)
 
+    @cached_property
+    def whitening(self) -> np.ndarray:
+        """Makes a level's contrasts independent."""
+        return np.linalg.cholesky(self.class_precision).T
+
     def times(self, vectors: np.ndarray) -> np.ndarray:
         """``vectors`` is (m, contrasts, width)."""
         products = self.ridge * (self.class_precision @ vectors if self.contrasts > 1 else vectors)
@@ -61,6 +66,7 @@ class PenalisedHessian:
     diagonal: np.ndarray  # the loss's own; empty if every free column is dense
     # Levels whose columns add up to another column, such as the intercept. Only the penalty tells them from it.
     sums: list[tuple[np.ndarray, int]]
+    variances: np.ndarray | None = None  # of the random effects, if it is an expectation over those
 
     @property
     def is_dense(self) -> bool:
@@ -71,7 +77,7 @@ class PenalisedHessian:
         return (np.searchsorted(self.dense, columns) + len(self.dense) * np.arange(len(self.coef))[:, None]).ravel()
 
     def restricted(self, free: np.ndarray) -> "PenalisedHessian":
-        """Hold more of the columns fixed, such as reference levels. A curve is held whole or not at all."""
+        """Hold more of the unpenalised columns fixed, such as reference levels."""
         dense = self.dense[free[self.dense]]
         of_dense = self.of_dense[np.ix_(*[self.places(dense)] * 2)]
         sums = [(levels, total) for levels, total in self.sums if free[total]]
@@ -87,8 +93,7 @@ class PenalisedHessian:
         shrinkage = self.shrinkage
         matrix = self.of_dense + np.kron(shrinkage.class_precision, np.diag(shrinkage.ridge[self.dense]))
         for term in shrinkage.roots:
-            if self.free[term.columns[0]]:
-                matrix[np.ix_(*[self.places(term.columns)] * 2)] += shrinkage.precision(term)
+            matrix[np.ix_(*[self.places(term.columns)] * 2)] += shrinkage.precision(term)
         return matrix
 
     @cached_property
@@ -126,11 +131,7 @@ class PenalisedHessian:
         residual's squared norm in the preconditioner, against the target's.
         """
         if self.is_dense:
-            solutions = self.precondition(targets)
-            for solution, target, flags in zip(solutions, targets, () if masks is None else masks, strict=False):
-                if not flags[self.dense].all():
-                    solution[:] = self.restricted(flags).precondition(target[None])[0]
-            return solutions, np.zeros_like(targets)
+            return self.precondition(targets), np.zeros_like(targets)
         mask = np.broadcast_to(self.free if masks is None else masks[:, None] & self.free, targets.shape)
         solutions, residuals = np.zeros_like(targets), targets * mask
         enough = tolerance * _dots(residuals, self.precondition(residuals))
@@ -144,7 +145,7 @@ class PenalisedHessian:
             if not len(live):
                 break
             along = directions[live]
-            sums = yield Request(self.loss, self.coef, directions=along)
+            sums = yield Request(self.loss, self.coef, variances=self.variances, directions=along)
             products = (sums.products + self.shrinkage.times(along)) * mask[live]
             length = (norms[live] / _dots(along, products))[:, None, None]
             solutions[live] += length * along

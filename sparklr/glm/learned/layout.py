@@ -45,14 +45,31 @@ class Layout:
     @cached_property
     def free(self) -> np.ndarray:
         """Columns that a given block penalises stay at its centre."""
-        free = ~self.formulation.pinned & ~self.formulation.in_blocks
+        free = ~self.formulation.pinned & ~self.formulation.in_blocks & ~self.anchors
         free[0] = not self.formulation.pinned[0]
         return free | self.learned
 
     @cached_property
-    def learned(self) -> np.ndarray:
+    def anchors(self) -> np.ndarray:
         flags = np.zeros_like(self.formulation.pinned)
-        for term in self.terms:
+        flags[[term.anchor for term in self.terms if term.anchor is not None]] = True
+        return flags
+
+    @cached_property
+    def learned(self) -> np.ndarray:
+        return self._flags(self.terms)
+
+    @cached_property
+    def random(self) -> list[LearnedTerm]:
+        return [term for term in self.terms if term.is_random]
+
+    @cached_property
+    def is_random(self) -> np.ndarray:
+        return self._flags(self.random)
+
+    def _flags(self, terms: list[LearnedTerm]) -> np.ndarray:
+        flags = np.zeros_like(self.formulation.pinned)
+        for term in terms:
             flags[term.columns] = True
         return flags
 
@@ -70,21 +87,29 @@ class Layout:
         return [term for term, flag in zip(levels, large, strict=True) if flag or (large.any() and term.is_random)]
 
     @cached_property
+    def many_others(self) -> bool:
+        """Whether the model would be too wide for a Hessian even without its learned terms."""
+        return bool(np.sum(self.free & ~self.learned) * self.contrasts > NARROW)
+
+    @cached_property
     def dense(self) -> np.ndarray:
-        flags, others = self.learned.copy(), np.flatnonzero(self.free & ~self.learned)
-        for term in self.by_level:
-            flags[term.columns] = False
+        flags, others = self.learned & ~self._flags(self.by_level), np.flatnonzero(self.free & ~self.learned)
         size = self.contrasts * sum(len(term.columns) for term in self.terms if term.shapes is not None)
         if size > MOST_CURVE_COEFFICIENTS:
             raise InputError(
                 f"The curves would have {size:,} coefficients; the limit is {MOST_CURVE_COEFFICIENTS:,}. "
                 "Give fewer numbers a curve, with s() in a `formula`."
             )
-        if len(others) * self.contrasts > NARROW:
+        if self.many_others:
             commonest = np.argsort(-self.formulation.dataset.stats.share[others], kind="stable")
             others = others[commonest[: max(_MANY_LEVELS // self.contrasts, 1)]]
         flags[others] = True
         return np.flatnonzero(flags)
+
+    @cached_property
+    def measured(self) -> np.ndarray:
+        """The columns whose Hessian a pass takes. It is quicker with the intercept, and with every curve whole."""
+        return np.union1d(np.r_[0, self.dense], np.flatnonzero(self.anchors))
 
     @property
     def is_dense(self) -> bool:
@@ -117,6 +142,9 @@ class Layout:
         """
         formulation, stats = self.formulation, self.formulation.dataset.stats
         weak = np.where(stats.indicator, 1e-2, max(1e-4, 1e-10 * self.observations)) * stats.typical**2
+        if self.many_others and formulation.problem.reg is None:
+            # This is the default ridge of a wide model.
+            weak = np.where(stats.indicator | (stats.share < 0.5), stats.typical**2, weak)
         ridge = formulation.l2
         if np.any(formulation.l1):
             ridge = ridge + formulation.l1 * stats.typical / np.maximum(np.abs(coef).max(axis=0) * stats.typical, 1e-3)

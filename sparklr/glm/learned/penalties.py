@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ class LearnedPenalties:
             for index, learner in enumerate(self.learners)
             for term in self.layout.terms
         )
-        pinned = formulation.pinned | self.anchors
+        pinned = formulation.pinned | self.layout.anchors
         return replace(formulation, pinned=pinned, blocks=(*formulation.blocks, *blocks))
 
     def _block(self, learner: Learner, term: LearnedTerm, loss: int) -> PenaltyBlock:
@@ -49,15 +49,9 @@ class LearnedPenalties:
         ridge = sparse.dia_array((shrinkage.ridge[None, term.columns] / observations, [0]), (len(term.columns),) * 2)
         return PenaltyBlock(term.columns, sparse.csr_array(sparse.kron(shrinkage.class_precision, ridge)), loss=loss)
 
-    @cached_property
-    def anchors(self) -> np.ndarray:
-        flags = np.zeros_like(self.layout.free)
-        flags[[term.anchor for term in self.layout.terms if term.anchor is not None]] = True
-        return flags
-
     def coef(self) -> np.ndarray:
         """Return the coefficients that learning reached, in the user's units."""
-        coef = np.concatenate([learner.mode for learner in self.learners])
+        coef = np.concatenate([learner.coef for learner in self.learners])
         if self.layout.shift is not None:
             coef[:, 0] -= coef @ self.layout.shift
         return np.vstack([0 * coef[0], coef]) if self.layout.formulation.family.shift_invariant else coef
@@ -76,8 +70,8 @@ class LearnedPenalties:
         """For one-vs-rest, the variance and the degrees of freedom are means over the classes."""
         described = []
         for term in self.layout.terms:
-            variance = float(np.mean([learner.variances[term].sum() for learner in self.learners])) / term.unit**2
-            freedom = float(np.mean([learner.freedom[term] for learner in self.learners]))
+            variance = float(np.mean([learner.variances.of[term].sum() for learner in self.learners])) / term.unit**2
+            freedom = float(np.mean([learner.variances.freedom[term] for learner in self.learners]))
             described.append(LearnedPenalty(term.name, term.kind, 1 / variance, freedom))
         return described
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from sparklr.glm.dataset import Dataset
-from sparklr.terms.ops import Interpolate
+from sparklr.terms.ops import Indicators, Interpolate
 
 _DIRECTIONS = {"up": 1, "down": -1}
 
@@ -19,6 +19,7 @@ class LearnedTerm:
     kind: str  # as in `FittedTerm.penalty`
     columns: np.ndarray  # those that are free
     shapes: np.ndarray | None = None  # a curve's components, roughest first; levels have only the identity
+    is_slope: bool = False
     unit: float = 1.0  # the size of the number that a level's slope multiplies
     anchor: int | None = None  # the column at which a curve is held at 0, as the intercept sets its height
 
@@ -64,11 +65,12 @@ def learned_terms(dataset: Dataset, pinned: np.ndarray, covered: np.ndarray) -> 
             middle = len(columns) // 2
             shapes = _curve_shapes(np.asarray(group.knots), stats.mean[columns], middle)
             terms.append(
-                LearnedTerm(term.name, term.penalty, np.delete(columns, middle), shapes, 1, span.start + middle)
+                LearnedTerm(term.name, term.penalty, np.delete(columns, middle), shapes, anchor=span.start + middle)
             )
         else:
+            is_slope = isinstance(group, Indicators) and group.slope is not None
             unit = np.sqrt(np.sum(stats.mean[columns] ** 2 + stats.deviation[columns] ** 2))
-            terms.append(LearnedTerm(term.name, term.penalty, columns[~pinned[columns]], unit=float(unit)))
+            terms.append(LearnedTerm(term.name, term.penalty, columns[~pinned[columns]], None, is_slope, float(unit)))
     return terms
 
 
