@@ -26,6 +26,7 @@ lint: $(READY)
 
 # ROWS picks rows by name, as in `make bench ROWS="dense sparse"`.
 bench: java $(READY)
+	$(PY) -m pip install -q -c requirements-dev.txt -e '.[bench]'
 	$(PY) -m benchmarks.run $(ROWS)
 
 bench-scale: java $(READY)

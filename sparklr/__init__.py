@@ -8,7 +8,7 @@ from sparklr.errors import InputError
 if TYPE_CHECKING:
     from sparklr.api import Model, fit, load, retrain
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "Model", "fit", "load", "retrain"]
 
 

@@ -24,7 +24,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: retrain
-              image: sparklr:0.1.0
+              image: sparklr:0.2.0
               workingDir: /srv/late
               command: [sparklr, retrain, conf/retrain.toml, --run-id, $(RUN_ID), --fail-on-reject]
               env:
