@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sparklr.errors import InputError, type_name
 from sparklr.model.column_types import check_types, of_arrow
 from sparklr.model.dicts import Dict, DictScorer, MixedTypes, as_dicts, table_of
 from sparklr.model.feed import FEWEST_ROWS, Counts, warn_of_faults
 from sparklr.model.fitted import FittedModel
 from sparklr.model.margins import log_probabilities
-from sparklr.tables.arrow import ArrowTable
+from sparklr.tables.arrow import ArrowTable, is_local
 from sparklr.terms.one_row import Unusual
 
 
@@ -55,6 +56,10 @@ def model_columns(fitted: FittedModel, rows: Any) -> pa.Table:
     """Return the columns that the model reads, spelled as it spells them, once their types are checked."""
     if (dicts := as_dicts(rows)) is not None:
         rows = table_of(fitted, dicts)
+    if not is_local(rows):
+        raise InputError(
+            f"The rows should be a dict, a list of dicts, a pyarrow Table or a pandas DataFrame, not {type_name(rows)}."
+        )
     source = ArrowTable.of(rows).with_fields(fitted.scorer.spec.columns)
     table = source.select(fitted.scorer.spec.columns, "model's column")
     types = {field.name: (of_arrow(field.type), field.type) for field in table.schema}

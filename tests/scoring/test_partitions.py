@@ -8,6 +8,7 @@ import pytest
 from sparklr import InputError
 from sparklr.spark.scoring import partitions
 from tests import local
+from tests.scoring.every_term import model_of, ugly_rows
 from tests.scoring.scorers import ROUTES, run_score, write
 
 
@@ -63,6 +64,15 @@ def test_keep_copies_only_those_columns_in_that_order(route, model, spark, tmp_p
     ]
     with pytest.raises(InputError, match="`keep` column 'idd'"):
         run_score(model, data, tmp_path / "out", keep="idd", **route)
+
+
+def test_keep_with_a_model_of_a_structs_fields_and_reasons(spark, tmp_path):
+    model, rows = model_of("fields"), ugly_rows().select(["a", "user", "price"]).slice(0, 9)
+    run_score(model, write(rows, tmp_path), tmp_path / "out", keep="price", partition_by="a", explain=1)
+    written = pq.read_table(tmp_path / "out")
+    assert written.column_names == ["price", "prediction", "probability", "reasons", "a"]
+    found = sorted(shares[1] for shares in written["probability"].to_pylist())
+    assert found == pytest.approx(sorted(model.predict_proba(rows)[:, 1]))
 
 
 def test_writing_some_partitions_leaves_the_others_alone(model, spark, tmp_path):
