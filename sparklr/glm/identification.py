@@ -18,6 +18,7 @@ from sparklr.inference.aliasing import aliased_columns
 from sparklr.inference.one_sided import OneSided, find_one_sided
 from sparklr.linalg.moments import ColumnStats
 from sparklr.solvers.run import Stop
+from sparklr.terms.ops import Indicators
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,10 @@ def _unpenalised(formulation: Formulation, levels: dict[str, str]) -> dict[str, 
     """A category that a block penalises all through needs no reference."""
     categories = formulation.dataset.encoder.main_effects
     shrunk = {name for name, (span, _) in categories.items() if formulation.in_blocks[span].all()}
+    settled = formulation.in_blocks | formulation.pinned
+    for span, group in formulation.dataset.encoder.placed(Indicators):
+        if formulation.in_blocks[span].any() and settled[span].all():
+            shrunk |= {factor.name for factor in group.factors} - categories.keys()
     return {name: level for name, level in levels.items() if name not in shrunk}
 
 

@@ -13,7 +13,7 @@ from sparklr.linalg.design import Design
 from sparklr.linalg.hats import Hats
 
 # Above this share of non-zeros, BLAS on the filled-in block beats a sparse product.
-_DENSE_SHARE = 0.12
+_DENSE_SHARE, _FEW_KNOTS = 0.12, 8
 # The products of each two columns should stay in the CPU's cache.
 _PAIRED_WIDTH, _PAIRED_ROWS = 100, 256
 _WEIGHTS_AT_ONCE = 1 << 21
@@ -32,7 +32,7 @@ class Gram:
         scattered: list[ColumnBlock] = []
         curves: list[ColumnBlock] = []
         for part in design.parts:
-            (curves if isinstance(part, Hats) else dense if _is_full(part) else scattered).append(part)
+            (dense if _is_full(part) else curves if isinstance(part, Hats) else scattered).append(part)
         self._hats = next((part for part in curves if isinstance(part, Hats)), None)
         self._dense: np.ndarray = np.concatenate([_transposed(part) for part in dense], dtype=dtype)
         self._scaled = np.empty_like(self._dense)
@@ -101,6 +101,8 @@ def _diagonals(size: int) -> tuple[list[int], np.ndarray]:
 
 
 def _is_full(part: ColumnBlock) -> bool:
+    if isinstance(part, Hats):
+        return len(part.columns) <= _FEW_KNOTS * part.left.shape[1]
     if isinstance(part, Sparse):
         return part.matrix.nnz > _DENSE_SHARE * part.matrix.shape[0] * part.matrix.shape[1]
     return not isinstance(part, Codes)

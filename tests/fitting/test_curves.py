@@ -214,3 +214,17 @@ def test_every_scorer_agrees(scorer, spark, tmp_path):
 def test_a_mistake_is_named(term, message):
     with pytest.raises(InputError, match=message):
         fit(waves(n_rows=100), formula=f"y ~ {term}")
+
+
+def test_one_outlier_leaves_a_line_straight():
+    frame = waves(n_rows=1000, truth=lambda x: x)
+    clean, odd = (fit(rows, formula="y ~ s(x)") for rows in (frame, frame.assign(x=np.r_[999, frame.x[1:]])))
+    assert curve(odd, "x") == approx(curve(clean, "x"), abs=0.15)
+
+
+def test_something_has_to_set_a_curves_height():
+    frame = waves()
+    with pytest.raises(InputError, match="Keep the intercept"):
+        fit(frame, formula="y ~ s(x) + random(g) - 1")
+    with_intercept = fit(frame, formula="y ~ s(x) + c").predict_proba(frame)
+    assert fit(frame, formula="y ~ s(x) + c - 1").predict_proba(frame) == approx(with_intercept, abs=1e-3)

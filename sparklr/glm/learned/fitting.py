@@ -20,6 +20,7 @@ from sparklr.terms.ops import IsMissing, Value
 
 # Operations for a Hessian of all the rows, above which it would cost more than the rest of the fit.
 _SLOW_HESSIAN = 1e9
+_NOTABLE_ATTENUATION = 0.08
 _SAMPLED = "The covariance is from a sample of the rows, to save time. For the exact one, set `std_errors='model'`."
 
 
@@ -43,16 +44,31 @@ def fit_learned(learned: LearnedPenalties, formulation: Formulation) -> tuple[Es
         estimate, references = identify_and_fit(engine, formulation, learned.coef(), withheld is None and not solved)
     else:
         estimate, references = _fit_many_levels(learned, formulation)
-    estimate.aliased = estimate.aliased & ~learned.layout.anchors
+    estimate.aliased = estimate.aliased & ~_in_learned_terms(learned)
     estimate.coef, estimate.penalties = learned.made_monotone(estimate.coef), learned.described()
     if solved and estimate.converged and estimate.optima is None:
         estimate.covariances = covariances(learned, estimate)
         estimate.notes += [_SAMPLED] * engine.plan.narrow
     if not all(learner.settled for learner in learned.learners):
         estimate.notes.append("The learned penalties had not settled, as when classes are nearly separated.")
+    attenuation = max(learner.uncertainty.attenuation for learner in learned.learners)
+    if withheld is None and attenuation > _NOTABLE_ATTENUATION:
+        estimate.notes.append(
+            "The random effects' levels have few rows each. So the other coefficients, which are the ones that predict "
+            f"best, are about {attenuation:.0%} nearer to 0 than the effects within a level, as are their intervals."
+        )
     if formulation.reg and not others[1:].any():
         estimate.notes.append("`reg` has no effect: every term has a penalty that is learned.")
     return estimate, references, withheld
+
+
+def _in_learned_terms(learned: LearnedPenalties) -> np.ndarray:
+    """A curve's anchor is held at 0, and so is a level with no data, but neither is aliased."""
+    encoder, names = learned.engine.dataset.encoder, {term.name for term in learned.layout.terms}
+    flags = np.zeros(encoder.width, bool)
+    for term, span in zip(encoder.terms, encoder.spans, strict=True):
+        flags[span.start : span.start + term.groups[0].size] = term.name in names
+    return flags
 
 
 def _sample_will_do(learned: LearnedPenalties, others: np.ndarray) -> bool:

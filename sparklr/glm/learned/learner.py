@@ -26,8 +26,8 @@ class Learner:
     def __init__(self, layout: Layout, loss: Loss, coef: np.ndarray, sampled: bool) -> None:
         """With ``sampled``, the dense columns' Hessian comes from a sample of the rows."""
         self.layout, self.loss, self.coef, self.sampled = layout, loss, coef, sampled
-        self.shrinkage, self._uncertainty = Shrinkage(layout.fixed_ridge(coef), layout.contrasts), Uncertainty(layout)
-        self.variances = Variances(layout, self.shrinkage, self._uncertainty)
+        self.shrinkage, self.uncertainty = Shrinkage(layout.fixed_ridge(coef), layout.contrasts), Uncertainty(layout)
+        self.variances = Variances(layout, self.shrinkage, self.uncertainty)
         self.round, self.settled = 0, False
         self.saved = np.zeros(0), 0  # the state at the start of the latest round, and its number
         self._sampled_at = coef  # where the sample's Hessian is taken
@@ -46,7 +46,7 @@ class Learner:
     @property
     def _state(self) -> list[np.ndarray]:
         small = *self.variances.of.values(), *self.variances.ties.values()
-        return [self.coef, self._uncertainty.variances, self._guesses, *small, *[self._sampled_at] * self.sampled]
+        return [self.coef, self.uncertainty.variances, self._guesses, *small, *[self._sampled_at] * self.sampled]
 
     @property
     def hessian(self) -> PenalisedHessian:
@@ -74,16 +74,16 @@ class Learner:
             self.settled = settled and moved < (1 if self.sampled else 0.01) * (1 + freedom)
             if self.layout.random or moved > 1e-2 * self.layout.information:
                 self._sampled_at = self.coef
-            slack = self._uncertainty.update(sums, self.shrinkage, self.coef) + 1e-3
+            slack = self.uncertainty.update(sums, self.shrinkage, self.coef) + 1e-3
             to_beat, self.round = float(sums.loss) + self.shrinkage.value(before) + slack, self.round + 1
 
     def _request(self) -> Request:
         layout, guesses = self.layout, self._guesses if self._guesses.any() else None
         diagonal, dense = bool(layout.random) or not layout.is_dense, None if self.sampled else layout.measured
-        return Request(self.loss, self.coef, True, diagonal, dense, self._uncertainty.for_kernel(), guesses)
+        return Request(self.loss, self.coef, True, diagonal, dense, self.uncertainty.for_kernel(), guesses)
 
     def _take_hessian(self, sums: Sums) -> Passes[None]:
-        layout, spread = self.layout, self._uncertainty.for_kernel()
+        layout, spread = self.layout, self.uncertainty.for_kernel()
         if not self.sampled:
             of_dense = sums.dense_matrix(layout.measured, layout.dense)
         elif self._latest is None or self._sampled_at is self.coef:
@@ -116,7 +116,7 @@ class Learner:
             start = np.concatenate([none, self._guesses]), np.concatenate([none, sums.products])
         solutions, residuals = yield from hessian.solve(targets, _SOLVE_TOLERANCE, _SOLVE_PASSES, masks, start)
         coef, self._guesses = self.coef + solutions[0], solutions[1:]
-        self._uncertainty.foresee(sums, targets[0] - residuals[0] - self.shrinkage.times(solutions[:1])[0])
+        self.uncertainty.foresee(sums, targets[0] - residuals[0] - self.shrinkage.times(solutions[:1])[0])
         variances.allow_for(self.round)
         settled = variances.update_dense(hessian, coef, rough=self.sampled)
         for index, term in enumerate(layout.by_level, 1):

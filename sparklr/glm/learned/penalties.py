@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from sparklr.data.aggregator import InMemory
+from sparklr.errors import InputError
 from sparklr.glm.engine import Checkpointer, Engine
 from sparklr.glm.formulation import Formulation
 from sparklr.glm.learned.kernel import Passes, Request, learning_sums
@@ -117,10 +118,17 @@ def learn_penalties(
     """Return None if no term has a penalty to learn."""
     if not (terms := learned_terms(engine.dataset, formulation.pinned, formulation.in_blocks)):
         return None
+    categories = engine.dataset.encoder.main_effects.values()
     layout, sample = Layout(formulation, terms, engine.checkpoints is not None), None
-    if layout.hessian_cost > COSTLY_HESSIAN:
-        n_rows = max(20_000, 30 * len(layout.dense) * layout.contrasts)
-        sample = engine.sample or (engine.draw(n_rows, True) if 4 * n_rows < engine.dataset.n_rows else None)
+    if layout.anchors.any() and not (
+        engine.problem.intercept or any(not layout.learned[span].any() for span, _ in categories)
+    ):
+        raise InputError(
+            "A curve needs the intercept, or an unpenalised category, to set its height. Keep the intercept."
+        )
+    n_rows = max(20_000, 30 * len(layout.dense) * layout.contrasts)
+    if layout.hessian_cost > COSTLY_HESSIAN and 2 * n_rows < engine.dataset.n_rows:
+        sample = engine.sample or engine.draw(n_rows, rare_columns=True)
     learned = LearnedPenalties(engine, layout, [], sample)
     losses = formulation.family.losses(len(engine.dataset.classes), every_class=False)
     for loss, coef in zip(losses, learned.contrasts_of(_first_coef(layout, start)), strict=True):

@@ -82,7 +82,10 @@ def _curve_shapes(knots: np.ndarray, shares: np.ndarray, anchor: int) -> np.ndar
     """
     size, shares = len(knots), shares / shares.sum()
     ranks, walk = np.arange(size, dtype=float), np.tri(size, size - 1, -1)
-    line = (knots / np.abs(knots).max())[:, None]
+    low, high = knots[np.searchsorted(shares.cumsum(), [0.02, 0.98])]
+    # The line levels off far outside the bulk of the rows, or one outlier would decide its slope.
+    line = knots.clip(2 * low - high, 2 * high - low) if low < high else knots
+    line = (line / np.abs(line).max())[:, None]
     rank_line = (ranks - shares @ ranks)[:, None]
     bend = np.maximum(ranks[:, None] - ranks[1:-1], 0)
     bend -= rank_line * ((shares * rank_line.T) @ bend) / (shares @ rank_line**2)

@@ -25,6 +25,13 @@ class Uncertainty:
     def for_kernel(self) -> np.ndarray | None:
         return self.variances if self.variances.any() else None
 
+    @property
+    def attenuation(self) -> float:
+        """Roughly the share by which the other coefficients shrink when the effects are taken as known."""
+        stats = self._layout.formulation.dataset.stats
+        per_row = float(self.variances.mean(axis=0) @ (stats.mean**2 + stats.deviation**2))
+        return 1 - (1 + 0.346 * per_row) ** -0.5  # Zeger, Liang and Albert's approximation
+
     def foresee(self, sums: Sums, pushed: np.ndarray) -> None:
         """``pushed`` is the loss's Hessian times the Newton step, which says how far each level's margins move.
 

@@ -14,6 +14,8 @@ from sparklr.glm.learned.terms import LearnedTerm
 from sparklr.glm.learned.uncertainty import Uncertainty
 
 _SWEEPS = 3
+# A curve is judged as if its rows were fewer by this factor, so that chance seldom bends it. This is mgcv's gamma.
+_CAUTION = 1.4
 # Variances are on the scale of the log-odds. Only separated classes reach the largest.
 _FIRST_VARIANCE, _MOST_VARIANCE = 0.25, 400.0
 # A term has found its variances when a round gains it this little log marginal likelihood, or changes them this little.
@@ -94,6 +96,8 @@ class Variances:
         information = (information + information.T) / 2
         cavity = Cavity(information, means[places] @ (information + penalty))
         judged = self._among_random(term, hessian, means[places]) if term.is_random else cavity
+        if term.shapes is not None:
+            judged = Cavity(cavity.precision / _CAUTION, cavity.pull / _CAUTION)
         variances, gain = best_variances(judged, self._components(term), self.of[term], self._limits(term))
         if not gain and term.rises is None:
             return 0.0
