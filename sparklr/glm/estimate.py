@@ -30,6 +30,8 @@ class Estimate:
     ridge: float | None = None  # the strength of a ridge that nobody asked for
     notes: list[str] = field(default_factory=list)
     penalties: list[LearnedPenalty] = field(default_factory=list)
+    # For each loss, the curves' columns and the root of what penalises their straight lines.
+    lines: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
     covariances: list[Covariance] | None = None  # one per loss, if they were found without `optima`
     prior: PriorRows | None = None
 

@@ -100,7 +100,7 @@ class Uncertainty:
         matrix, start = np.full((size, size), np.nan), 0
         for part in self.parts:
             known = ~np.isnan(part.std_errors[:, columns])
-            root, places = part.root[:, :, columns][:, known], start + np.flatnonzero(known)
+            root, places = part.widened[:, :, columns][:, known], start + np.flatnonzero(known)
             matrix[np.ix_(places, places)], start = root.T @ root, start + known.size
         return matrix
 
@@ -133,7 +133,7 @@ def uncertainty_of(engine: Engine, estimate: Estimate) -> Uncertainty | str:
     if estimate.complete:
         return "The classes are perfectly separated."
     if estimate.covariances is not None:
-        return Uncertainty(estimate, estimate.covariances)
+        return Uncertainty(estimate, _with_free_lines(estimate, estimate.covariances))
     if not estimate.converged or estimate.optima is None:
         return "The fit did not converge."
     if formulation.bounds is not None and (_at_bound(estimate) or formulation.family.shift_invariant):
@@ -141,7 +141,17 @@ def uncertainty_of(engine: Engine, estimate: Estimate) -> Uncertainty | str:
     if dataset.spec.cluster is not None:
         count, room = dataset.statistics.clusters.estimate, dataset.blocks.bulk_bytes
         clustering = Clustering(count, dataset.n_rows, dataset.stats.share, room)
-    return Uncertainty(estimate, [covariance_at(each, is_sandwich(engine), clustering) for each in estimate.optima])
+    parts = [covariance_at(each, is_sandwich(engine), clustering) for each in estimate.optima]
+    return Uncertainty(estimate, parts if is_sandwich(engine) else _with_free_lines(estimate, parts))
+
+
+def _with_free_lines(estimate: Estimate, parts: list[Covariance]) -> list[Covariance]:
+    """A curve that has gone flat is no surer of its slope than a plain number would be."""
+    if not estimate.lines:
+        return parts
+    return [
+        part.released(*lines) if len(part.root) else part for part, lines in zip(parts, estimate.lines, strict=True)
+    ]
 
 
 def _at_bound(estimate: Estimate) -> bool:

@@ -19,6 +19,7 @@ from sparklr.objective.quadratic import cholesky_damped
 _NO_VARIANCE = 1e-9
 # Up to this variance inflation factor, 32 bits are enough for a cluster's sums.
 _INFLATION = 1e5
+_UNDETERMINED = 1e-6  # the rows' share of the precision in some direction
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,26 @@ class Covariance:
     clusters: int | None = None
     lost: int = 0  # directions in which the clusters were too few, or too alike, to show any variance
     bread: np.ndarray | None = None  # of a penalised sandwich: the `root` that the inverse Hessian alone would have
+    widening: np.ndarray | None = None  # more rows of `root`, which count in errors and intervals but not in tests
+
+    @cached_property
+    def widened(self) -> np.ndarray:
+        return self.root if self.widening is None else np.concatenate([self.root, self.widening])
+
+    def released(self, columns: np.ndarray, pulls: np.ndarray) -> "Covariance":
+        """Widen by Woodbury's identity, as if the penalty on some ``columns`` were less by ``pullsᵀ pulls``.
+
+        A direction that the rows alone would not determine stays as it is.
+        """
+        whitened = self.root[:, :, columns].reshape(len(self.root), -1) @ pulls.T
+        left, axes = np.linalg.eigh(np.eye(len(pulls)) - whitened.T @ whitened)
+        known = left > _UNDETERMINED
+        return replace(self, widening=np.tensordot((whitened @ axes[:, known] / np.sqrt(left[known])).T, self.root, 1))
 
     @cached_property
     def std_errors(self) -> np.ndarray:
         """Shaped like the coefficients, with NaN for those that have none."""
-        errors = np.sqrt(np.einsum("dkj,dkj->kj", self.root, self.root))
+        errors = np.sqrt(np.einsum("dkj,dkj->kj", self.widened, self.widened))
         return np.where(self.determined & (errors > 0), errors, np.nan)
 
 

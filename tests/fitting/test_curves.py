@@ -228,3 +228,10 @@ def test_something_has_to_set_a_curves_height():
         fit(frame, formula="y ~ s(x) + random(g) - 1")
     with_intercept = fit(frame, formula="y ~ s(x) + c").predict_proba(frame)
     assert fit(frame, formula="y ~ s(x) + c - 1").predict_proba(frame) == approx(with_intercept, abs=1e-3)
+
+
+def test_a_flat_curve_is_no_surer_than_a_slope():
+    frame = waves(n_rows=600).assign(noise=lambda rows: rows.index % 3)
+    flat, line = fit(frame, formula="y ~ x + s(noise)"), fit(frame, formula="y ~ x + noise")
+    assert freedom(flat)["s(noise)"] < 0.1
+    assert by_term(flat, "std_error")["s(noise)[2]"] == approx(by_term(line, "std_error")["noise"], rel=0.02)

@@ -46,6 +46,7 @@ def fit_learned(learned: LearnedPenalties, formulation: Formulation) -> tuple[Es
         estimate, references = _fit_many_levels(learned, formulation)
     estimate.aliased = estimate.aliased & ~_in_learned_terms(learned)
     estimate.coef, estimate.penalties = learned.made_monotone(estimate.coef), learned.described()
+    estimate.lines = learned.lines()
     if solved and estimate.converged and estimate.optima is None:
         estimate.covariances = covariances(learned, estimate)
         estimate.notes += [_SAMPLED] * engine.plan.narrow

@@ -67,6 +67,22 @@ class LearnedPenalties:
                 coef[:, term.columns] = first[term.columns] + term.from_steps(steps)
         return coef
 
+    def lines(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return ``Estimate.lines``. A monotone curve's line is held by its ties, and stays so."""
+        curves = [term for term in self.layout.terms if term.shapes is not None and term.rises is None]
+        if not curves:
+            return []
+        contrasts, columns = self.layout.contrasts, np.concatenate([term.columns for term in curves])
+        lines = []
+        for learner in self.learners:
+            pulls = np.zeros((len(curves), contrasts, contrasts, len(columns)))
+            for pull, term in zip(pulls, curves, strict=True):
+                root = learner.shrinkage.roots[term]
+                along = np.linalg.qr(root @ np.kron(np.eye(contrasts), term.line[:, None]))[0]
+                pull[..., np.isin(columns, term.columns)] = (along.T @ root).reshape(contrasts, contrasts, -1)
+            lines.append((columns, pulls.reshape(len(curves) * contrasts, -1)))
+        return lines
+
     def described(self) -> list[LearnedPenalty]:
         """For one-vs-rest, the variance and the degrees of freedom are means over the classes."""
         described = []

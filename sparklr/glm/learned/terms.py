@@ -35,6 +35,11 @@ class LearnedTerm:
     def components(self) -> np.ndarray:
         return np.eye(len(self.columns))[None] / self.unit**2 if self.shapes is None else self.shapes
 
+    @property
+    def line(self) -> np.ndarray:
+        """A curve's coefficients where it is straight, which is its last component."""
+        return self.components[-1][:, self.components[-1].diagonal().argmax()]
+
     @cached_property
     def rises(self) -> np.ndarray | None:
         """For a monotone curve, the matrix that gives the steps between knots, none of which may be negative."""
