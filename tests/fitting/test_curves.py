@@ -235,3 +235,17 @@ def test_a_flat_curve_is_no_surer_than_a_slope():
     flat, line = fit(frame, formula="y ~ x + s(noise)"), fit(frame, formula="y ~ x + noise")
     assert freedom(flat)["s(noise)"] < 0.1
     assert by_term(flat, "std_error")["s(noise)[2]"] == approx(by_term(line, "std_error")["noise"], rel=0.02)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_learning_settles_on_rare_labels_with_skewed_and_idle_features(seed):
+    rng, n_rows = np.random.default_rng(seed), 3000
+    skewed = rng.lognormal(size=(4, n_rows)) ** 1.5 * (rng.random((4, n_rows)) < [[1], [1], [0.2], [0.2]])
+    frame = pd.DataFrame({f"x{j}": skewed[j].round(j) for j in range(4)})
+    frame = frame.assign(**{f"c{j}": rng.zipf(2, n_rows).clip(max=2 + 3 * j).astype(str) for j in range(4)})
+    margin = -3.5 + 0.4 * skewed[0] + np.sqrt(skewed[2]) + 3 * (frame.c3 == "5")
+    frame["y"] = rng.random(n_rows) < expit(margin)
+    result = fit(frame, label="y", smooth=True).result
+    truth = np.mean(np.logaddexp(0, margin) - frame.y * margin)
+    assert result.converged and not result.notes and result.passes < 25
+    assert result.train_metrics.log_loss == approx(truth, rel=0.08)

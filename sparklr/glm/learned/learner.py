@@ -16,7 +16,7 @@ from sparklr.glm.learned.layout import Layout
 from sparklr.glm.learned.uncertainty import Uncertainty
 from sparklr.glm.learned.variances import Variances
 
-_ROUNDS, _HALVINGS = 30, 10
+_ROUNDS, _HALVINGS = 30, 20
 _SOLVE_TOLERANCE, _SOLVE_PASSES = 1e-3, 8
 # A level with few rows and little curvature can be sent much too far by a Newton step.
 _LONGEST_LEVEL_STEP = 3.0
@@ -57,13 +57,14 @@ class Learner:
     def rounds(self) -> Passes[None]:
         for term, variances in self.variances.of.items():
             self.variances.set(term, variances)
-        before, to_beat = self.coef, np.inf
+        before, most_loss = self.coef, [np.inf]
         while not self.settled and self.round < _ROUNDS:
             sums = yield self._request()
-            for _ in range(_HALVINGS):
-                if sums.loss + self.shrinkage.value(self.coef) <= to_beat:
+            # The penalties change with every step, so a step is judged by how well its loss was foreseen.
+            for length in 0.5 ** np.arange(_HALVINGS):
+                if sums.loss <= np.polynomial.polynomial.polyval(length, most_loss):
                     break
-                self.coef = before + (self.coef - before) / 3
+                self.coef = (before + self.coef) / 2
                 sums = yield self._request()
             if self.layout.is_saved:
                 self.saved = self.state(), self.round
@@ -74,8 +75,15 @@ class Learner:
             self.settled = settled and moved < (1 if self.sampled else 0.01) * (1 + freedom)
             if self.layout.random or moved > 1e-2 * self.layout.information:
                 self._sampled_at = self.coef
-            slack = self.uncertainty.update(sums, self.shrinkage, self.coef) + 1e-3
-            to_beat, self.round = float(sums.loss) + self.shrinkage.value(before) + slack, self.round + 1
+            slope = float(np.sum(sums.gradient * (self.coef - before)))
+            slack = self.uncertainty.update(sums, self.shrinkage, self.coef) + 0.01
+            # A diagonal leaves out the products of each term of many levels with the others.
+            most_loss = [
+                float(sums.loss) + slack,
+                slope,
+                0.9 * moved * (1 if self.layout.is_dense else 2 + len(self.layout.by_level)),
+            ]
+            self.round += 1
 
     def _request(self) -> Request:
         layout, guesses = self.layout, self._guesses if self._guesses.any() else None
