@@ -25,8 +25,6 @@ from sparklr.objective.kernel import Derivatives, LossRequest, loss_gradient_hes
 _COMMON = 300
 # A sample measures a column's correlations if it has this many of its rows.
 _SAMPLED_ROWS = 40
-# A Hessian of more operations than this is taken on a sample, unless the fit is meant to be a prior.
-_CHEAP_HESSIAN = 2e8
 _ROWS_PER_COEFFICIENT, _FEWEST_ROWS = 30, 20_000
 
 
@@ -64,8 +62,7 @@ def _expansion(engine: Engine, estimate: Estimate, share: np.ndarray, exact: boo
     # One-vs-rest has a small Hessian for each class.
     per_column = round(len(coef) / np.sqrt(len(losses)))
     narrow = np.count_nonzero(share) * per_column <= NARROW
-    cheap = dataset.n_rows * (share.sum() * per_column) ** 2 < _CHEAP_HESSIAN and dataset.on_driver
-    sample = None if exact or cheap else _sample(engine, narrow)
+    sample = None if exact else _sample(engine, narrow)
     n_sampled = np.inf if sample is None or narrow else univariate.ROWS
     columns = _commonest(share, per_column, _SAMPLED_ROWS / n_sampled, narrow)
     hessian = np.array([_hessian(sample or dataset.rows, *each, columns) for each in by_loss])
@@ -80,7 +77,7 @@ def _expansion(engine: Engine, estimate: Estimate, share: np.ndarray, exact: boo
 def _sample(engine: Engine, narrow: bool) -> Aggregator | None:
     """The pilot has drawn a narrow model's sample, and the checks for leaks a wide one's."""
     if not narrow:
-        return engine.draw(univariate.ROWS, rare_columns=False)
+        return engine.draw(univariate.ROWS, rare_columns=False) if engine.dataset.n_rows > _FEWEST_ROWS else None
     n_rows = max(_FEWEST_ROWS, _ROWS_PER_COEFFICIENT * engine.plan.size)
     return engine.sample or (engine.draw(n_rows, rare_columns=True) if engine.dataset.n_rows > 2 * n_rows else None)
 
