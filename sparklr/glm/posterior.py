@@ -69,9 +69,25 @@ def _expansion(engine: Engine, estimate: Estimate, share: np.ndarray, exact: boo
     expansion = Expansion.whole(np.zeros_like(coef), columns, hessian)
     smooth = formulation.bounds is None and not formulation.l1.any()
     if narrow and smooth and estimate.converged and dataset.prior is None:
-        return replace(expansion, gradient=-float(dataset.class_totals.sum()) * _penalty_gradient(estimate))
+        gradient = -float(dataset.class_totals.sum()) * _penalty_gradient(estimate)
+        return _with_separated_levels(replace(expansion, gradient=gradient), estimate, coef)
     gradient, diagonal, with_intercept = dataset.rows.aggregate(_by_column, by_loss, nbytes=3 * coef.nbytes)
     return replace(expansion, gradient=gradient, diagonal=diagonal, with_intercept=with_intercept)
+
+
+def _with_separated_levels(expansion: Expansion, estimate: Estimate, coef: np.ndarray) -> Expansion:
+    """A level with one class has no curvature at its far-off estimate, so its rows would be forgotten.
+
+    Their loss is exponential. It is expanded instead where one row of the other class would be expected, where the
+    curvature is one observation's and the expansion is least one unit further out.
+    """
+    dataset = estimate.formulation.dataset
+    if len(coef) > 1 or not (levels := estimate.separated & dataset.stats.indicator).any():
+        return expansion
+    ridge = levels * float(dataset.class_totals.sum()) / dataset.observations
+    way_back = np.log(np.maximum(ridge / np.maximum(expansion.diagonal, 1e-300), np.e)) - 1
+    pull = ridge * np.sign(coef) * np.minimum(way_back, np.abs(coef))
+    return replace(expansion.with_ridge(ridge), gradient=expansion.gradient + pull)
 
 
 def _sample(engine: Engine, narrow: bool) -> Aggregator | None:

@@ -20,7 +20,7 @@ from sparklr.glm.learned.terms import LearnedTerm, learned_terms
 from sparklr.glm.narrow import WEAK_RIDGE, fit_narrow
 from sparklr.glm.prior import Prior
 from sparklr.glm.problem import Problem
-from sparklr.glm.standard_errors import ruled_out
+from sparklr.glm.standard_errors import is_sandwich, ruled_out
 from sparklr.glm.wide import fit_wide
 from sparklr.linalg.moments import Moments
 from sparklr.model.fitted import FittedModel
@@ -33,6 +33,7 @@ from sparklr.terms.ops import Indicators, Interpolate
 _NARROW_RIDGE, _WIDE_RIDGE = WEAK_RIDGE, 1.0
 # What holds a term in place when no row, new or old, has a say in it: in observations, and relative to its curvature.
 _ANCHOR, _ROUNDING = 1e-6, 1e-14
+_NO_SANDWICH = "Robust and clustered errors need every row, and a prior stands for some."
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +112,9 @@ class Update:
             kept_l1=kept.l1 * kept.weight / weight,
         )
         engine, old = self.engine, self.prior.posterior
-        withheld = ruled_out(engine, float(np.max(kept.l2 + kept.l1)))
+        withheld = ruled_out(engine, float(np.max(kept.l2 + kept.l1))) or (
+            _NO_SANDWICH if is_sandwich(engine) else None
+        )
         if engine.plan.narrow:
             estimate = fit_narrow(engine, formulation, self._center, wants_hessian=withheld is None)
         else:
@@ -123,6 +126,8 @@ class Update:
         new_terms = engine.dataset.encoder.n_fitted - len(self.prior.places)
         estimate.prior = PriorRows(old.rows, old.weight, new_terms, _gain(self.prior.model))
         estimate.notes.append(f"The fit is approximate: a prior stands for {old.rows:,} earlier rows.")
+        if self.base.reg != (before := self.prior.model.result.reg or 0):
+            estimate.notes.append(f"`reg` was {before:g}. Its new value applies only to terms that the prior lacks.")
         return estimate, held_references(engine.dataset, engine.problem, self.base.bounds), withheld
 
     @cached_property

@@ -1,1 +1,1 @@
-"""The model store, and the checks that decide promotion. docs/retraining.md names the method of each check."""
+"""The model store, and the checks that decide promotion. docs/gate.md names the method of each check."""

@@ -45,6 +45,7 @@ class Findings:
     segments: list[SegmentScores] = field(default_factory=list)
     prior: int | None = None  # the version that stood for the earlier rows
     refit: Training | None = None  # of the model that is served, if that has seen the holdout too
+    rows_before: int | None = None  # that the table had before the end of training, for the next run to find late ones
 
     @property
     def passed(self) -> bool:

@@ -29,6 +29,8 @@ def holdout_rows(fit: FitResult, holdout: Metrics, min_class_rows: int) -> Check
             if fit.holdout_metrics
             else "The holdout has no rows. Check that the table is loaded up to `as_of`."
         )
+        if not fit.holdout_metrics and (unlabelled := fit.data.dropped.get("no label")):
+            reason += f" {unlabelled:,} rows have no label: if labels arrive late, raise `label_delay`."
         return Check("holdout_rows", False, reason)
     short = [one.label for one in holdout.per_class if one.rows < min_class_rows]
     fewest = min(one.rows for one in holdout.per_class)

@@ -99,7 +99,7 @@ class Outcome:
             repeated=self.repeated,
             reasons=list(version.reasons),
             accept=None if served else accept,
-            **vars(self.findings),
+            **{name: value for name, value in vars(self.findings).items() if name != "rows_before"},
         )
 
 
@@ -124,7 +124,7 @@ def retrain(data: Any, settings: RetrainSettings) -> Outcome:
             run = store.claim(settings.run_id, settings.deciding, as_of)
             settled = _ending_at(settings, as_of)
             fitted = _fit(dataset, settled, champion.fitted if champion else None, run)
-            challenger = Challenger(fitted, as_of, dataset, settings, rows.prior, rows.warnings)
+            challenger = Challenger(fitted, as_of, dataset, settings, rows.prior, rows.warnings, rows.rows_before)
             refit = cache(partial(_refit, data, settled, fitted, dataset.prior, run))
             try:
                 return _outcome(store, run, _decide(store, run, challenger, champion, refit), repeated=False)
@@ -141,7 +141,9 @@ def _end_of(dataset: Dataset, settings: RetrainSettings) -> datetime | None:
     """A holdout by id says nothing about time."""
     split = dataset.spec.split
     assert split is not None and split.holdout.end is not None
-    return as_moment(split.holdout.end) + (settings.label_delay or timedelta()) if split.by == "time" else None
+    if split.by == "id":
+        return None
+    return settings.as_of or as_moment(split.holdout.end) + (settings.label_delay or timedelta())
 
 
 def _fit(dataset: Dataset, settings: RetrainSettings, start: FittedModel | None, run: ClaimedRun) -> FittedModel:

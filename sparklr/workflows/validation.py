@@ -114,6 +114,7 @@ class Challenger:
     settings: RetrainSettings
     prior: int | None = None  # the version that stands for the earlier rows
     warnings: tuple[str, ...] = ()
+    rows_before: int | None = None
 
     def validate(self, champion: Champion | None) -> tuple[Findings, Profile]:
         """Run every check. Return the findings, and the profile to save, which carries on the champion's history."""
@@ -136,6 +137,7 @@ class Challenger:
             [*self.warnings, *cautions(self.fitted.result), *(check.reason for check in checks if check.allowed)],
             segment_scores(scores.segments) if self.settings.segment else [],
             self.prior,
+            rows_before=self.rows_before,
         )
         return findings, profile
 

@@ -152,6 +152,18 @@ def test_columns_that_are_constant_or_separated_on_some_days():
     assert model.result.converged and distance(model, fit(pd.concat(table), **PLAIN)) < 1e-4
 
 
+def test_a_separated_level_is_remembered_and_robust_errors_are_withheld():
+    def with_rare(number, n_hits):
+        table = rows(number)
+        rare = [*table.index[table.y == 0][:20], *table.index[table.y == 1][:n_hits]]
+        return table.assign(city=table.city.mask(table.index.isin(rare), "rare"))
+
+    tables = with_rare(1, 0), with_rare(2, 3)
+    model = fit(tables[1], prior=fit(tables[0], **PLAIN), std_errors="robust")
+    assert by_term(model)["city=rare"] == pytest.approx(by_term(fit(pd.concat(tables), **PLAIN))["city=rare"], abs=0.3)
+    assert "need every row" in model.result.std_errors_withheld
+
+
 def test_a_category_within_another():
     def nested(number):
         return rows(number).assign(country=rows(number).city.map({"a": "y", "b": "y", "c": "x", "d": "x"}))

@@ -93,4 +93,4 @@ def test_the_replay_of_2013_goes_as_documented(spark, tmp_path):
         """Their number depends on the sample, and so on the number of cores."""
         return re.sub(r"(,\d{3}) +\d+ ", r"\1 ", text)
 
-    assert without_passes(printed) in without_passes((ROOT / "docs" / "retraining.md").read_text())
+    assert without_passes(printed) in without_passes((ROOT / "docs" / "gate.md").read_text())

@@ -39,7 +39,7 @@ def assert_has_seen(store, n_days):
 
 @pytest.mark.parametrize("refit", [False, True])
 def test_each_row_counts_once_through_repeats_rejections_and_rollbacks(tmp_path, refit):
-    job = {"refit": refit, "window": "8d"}
+    job = {"refit": refit, "window": "9d"}
     assert run(tmp_path, 8, **job).prior is None
     second = run(tmp_path, 9, **job)
     assert (second.promoted, second.prior, second.training.rows, second.training.approximate) == (True, 1, 400, True)
@@ -52,7 +52,6 @@ def test_each_row_counts_once_through_repeats_rejections_and_rollbacks(tmp_path,
     assert_has_seen(tmp_path, 10 + refit)
     assert "as_of" in failed(run(tmp_path, 10, run_id="backfill", **job))
     workflow.Store(tmp_path).rollback(1)
-    # The rows since that version are read, though some are older than the window.
     assert run(tmp_path, 16, **job).training.rows == 8 * 400
     assert_has_seen(tmp_path, 15 + refit)
 
@@ -102,6 +101,19 @@ def test_a_store_is_a_prior_and_incremental_needs_time(tmp_path):
     assert run(tmp_path / "b", 10, prior=sparklr.load(tmp_path / "a")).training.rows == 400
     with pytest.raises(InputError, match="`incremental` has no effect without `time`"):
         run(tmp_path, 8, time=None, as_of=None, id="key", holdout=0.2)
+
+
+def test_rows_that_arrive_late_are_warned_of(tmp_path):
+    run(tmp_path, 8, TABLE.drop(range(2000, 2030)))
+    assert "30 rows arrived after version 1" in run(tmp_path, 9).warnings[0]
+    assert not any("arrived" in warning for warning in run(tmp_path, 10).warnings)
+
+
+def test_a_break_leaves_the_window(tmp_path):
+    table = TABLE.assign(x=TABLE.x * np.where(TABLE.t.dt.day == 9, 1000, 1))
+    results = [run(tmp_path, end, table, window="6d") for end in (8, 10, 16)]
+    assert [result.promoted for result in results] == [True, False, True]
+    assert "before the window starts" in results[2].warnings[0]
 
 
 def test_labels_that_are_missing_are_warned_of(tmp_path):
@@ -180,11 +192,11 @@ def test_on_spark_the_old_files_are_not_read(spark, distributed, tmp_path, as_of
 
     for number in range(10):
         write(number)
-    run(tmp_path / "store", 9, TABLE)
+    run(tmp_path / "store", 9, TABLE[5:])
     for number in range(8):
         # The footer stays whole, and any reader of the rows would fail.
         content = (data / f"{number}.parquet").read_bytes()
         (data / f"{number}.parquet").write_bytes(content[:4] + bytes(8000) + content[8004:])
     result = run(tmp_path / "store", 10, data, as_of=as_of, refit=True)
     assert result.promoted and result.refit.rows == 800
-    assert_has_seen(tmp_path / "store", 10)
+    assert "5 rows arrived" in result.warnings[0]

@@ -12,6 +12,7 @@ from sparklr.tables.base import Table
 
 _EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _RECENT_TRIES = 4
+_DAY = 86_400e6
 
 
 def as_moment(position: float) -> datetime:
@@ -43,6 +44,9 @@ def choose_split(selection: Table, settings: FitSettings, since: float | None = 
     end = _latest(selection, settings, since) + 1 if settings.as_of is None else (settings.as_of - _EPOCH) / _TICK
     start = None if settings.window is None else end - settings.window / _TICK
     end -= microseconds(settings.label_delay) or 0
+    if settings.label_delay and end % _DAY > 1 and selection.sql_type(settings.time) == "date":
+        # A date's rows may be from its last moment.
+        end -= end % _DAY
     cut = end - settings.holdout_length / _TICK
     return Split(settings.time, "time", Span(start, cut), Span(cut, end))
 

@@ -117,6 +117,10 @@ def aged_to(model: FittedModel, blocks: Blocks, spec: ModelSpec, statistics: Sta
     if spec.split is None or spec.split.by == "id" or end is None:
         if model.posterior.digest == str(blocks.fingerprint):
             raise TooFewNewRows("The prior was fitted to these very rows, which would count twice. Give only new ones.")
+        if spec.split is not None and spec.split.by == "time":
+            notes.append(
+                "The prior was not trained by `time`, so every row is taken as new. Any that it saw count twice."
+            )
         if spec.half_life is None:
             return Earlier(model)
     assert spec.split is not None and spec.split.train.end is not None
