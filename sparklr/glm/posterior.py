@@ -17,7 +17,7 @@ from sparklr.glm.plan import NARROW
 from sparklr.glm.updating import Update, contrasts_of
 from sparklr.glm.wide import with_others_fixed
 from sparklr.model.fitted import FittedModel
-from sparklr.model.posterior import Expansion, KeptPenalty, Posterior
+from sparklr.model.posterior import Expansion, KeptPenalty, Posterior, spread
 from sparklr.objective.blocks import PenaltyBlock
 from sparklr.objective.kernel import Derivatives, LossRequest, loss_gradient_hessian
 
@@ -65,12 +65,14 @@ def _expansion(engine: Engine, estimate: Estimate, share: np.ndarray, exact: boo
     sample = None if exact else _sample(engine, narrow)
     n_sampled = np.inf if sample is None or narrow else univariate.ROWS
     columns = _commonest(share, per_column, _SAMPLED_ROWS / n_sampled, narrow)
-    hessian = np.array([_hessian(sample or dataset.rows, *each, columns) for each in by_loss])
-    expansion = Expansion.whole(np.zeros_like(coef), columns, hessian)
+    gradients, hessians = zip(*(_derivatives(sample or dataset.rows, *each, columns) for each in by_loss), strict=True)
+    expansion = Expansion.whole(np.zeros_like(coef), columns, np.array(hessians))
     smooth = formulation.bounds is None and not formulation.l1.any()
     if narrow and smooth and estimate.converged and dataset.prior is None:
         gradient = -float(dataset.class_totals.sum()) * _penalty_gradient(estimate)
         return _with_separated_levels(replace(expansion, gradient=gradient), estimate, coef)
+    if narrow and sample is None:
+        return replace(expansion, gradient=spread(np.concatenate(gradients), columns, coef.shape[1]))
     gradient, diagonal, with_intercept = dataset.rows.aggregate(_by_column, by_loss, nbytes=3 * coef.nbytes)
     return replace(expansion, gradient=gradient, diagonal=diagonal, with_intercept=with_intercept)
 
@@ -107,7 +109,8 @@ def _commonest(share: np.ndarray, n_contrasts: int, least: float, narrow: bool) 
     return np.union1d(0, common[np.argpartition(-share[common], most)[: most - 1]])
 
 
-def _hessian(data: Aggregator, loss: Loss, coef: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _derivatives(data: Aggregator, loss: Loss, coef: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the gradient and the Hessian over some columns."""
     if coef.shape[1] <= 1.2 * len(columns) + 20:
         # Few columns are left out, which is not worth copying the rows for.
         request, picked = LossRequest(loss, coef, Derivatives.HESSIAN), columns
@@ -115,7 +118,7 @@ def _hessian(data: Aggregator, loss: Loss, coef: np.ndarray, columns: np.ndarray
         data, picked = Mapped(data, partial(with_others_fixed, columns, coef)), np.arange(len(columns))
         request = LossRequest(loss, np.zeros((len(coef), len(columns))), Derivatives.HESSIAN)
     [sums] = data.aggregate(loss_gradient_hessian, [request], None, nbytes=request.result_bytes).each
-    return sums.matrix()[:, picked][..., picked].reshape(len(coef) * len(columns), -1)
+    return sums.gradient[:, picked], sums.matrix()[:, picked][..., picked].reshape(len(coef) * len(columns), -1)
 
 
 def _by_column(blocks: Iterable[Rows], by_loss: list[tuple[Loss, np.ndarray]]) -> np.ndarray:

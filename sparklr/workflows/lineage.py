@@ -65,8 +65,8 @@ def load_run(data: Any, settings: RetrainSettings, store: Store | None, champion
             yield RunRows(dataset, number, warnings + _unlabelled(dataset, settings), rows_before)
             return
     with load(data, settings, settings.segment, prior=given_model(settings.prior)) as dataset:
-        rows_before = _rows_before(dataset)[1] if settings.incremental else None
-        yield RunRows(dataset, None, warnings + _unlabelled(dataset, settings), rows_before)
+        counted = _rows_before(dataset)[1] if settings.incremental else None
+        yield RunRows(dataset, None, warnings + _unlabelled(dataset, settings), counted)
 
 
 def _refuse_gap(dataset: Dataset, settings: RetrainSettings) -> None:

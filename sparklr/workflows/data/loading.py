@@ -75,7 +75,7 @@ def load(
             counted = weight_kind_of(statistics, spec, settings.weight_kind) == "frequency" or trials is not None
             guards.refuse_ids(selection, settings, spec, statistics, counted)
         blocks.gather_if_small(statistics.size)
-        earlier = None if prior is None else aged_to(prior, blocks, spec, statistics, notes)
+        earlier = None if prior is None else aged_to(prior, blocks, spec, statistics, settings, notes)
         label_type = selection.sql_type(settings.label)
         dataset = prepare(blocks, spec, statistics, terms, settings.as_a(Response), label_type, read_spec, earlier)
         dataset.notes, dataset.table = notes + dataset.notes, selection

@@ -104,7 +104,9 @@ def split_after(model: FittedModel, table: Table, settings: FitSettings, whole: 
     return table, replace(split, train=Span(start, split.train.end))
 
 
-def aged_to(model: FittedModel, blocks: Blocks, spec: ModelSpec, statistics: Statistics, notes: list[str]) -> Earlier:
+def aged_to(
+    model: FittedModel, blocks: Blocks, spec: ModelSpec, statistics: Statistics, settings: FitSettings, notes: list[str]
+) -> Earlier:
     """Refuse rows that cannot follow the prior's, and age it to their end."""
     classes, texts = model.scorer.classes, statistics.labels.values.to_pylist()
     found = {text: classes.find(text) for text in texts}
@@ -124,7 +126,9 @@ def aged_to(model: FittedModel, blocks: Blocks, spec: ModelSpec, statistics: Sta
         if spec.half_life is None:
             return Earlier(model)
     assert spec.split is not None and spec.split.train.end is not None
-    earliest, before, held = min(blocks.aggregate(_earliest)), model.read_spec.split, model.result.holdout_metrics
+    # An incremental run's gate finds missing rows, which saves this pass.
+    earliest = end if end is not None and settings.makes_a_prior else min(blocks.aggregate(_earliest))
+    before, held = model.read_spec.split, model.result.holdout_metrics
     if end is not None and held and before and before.holdout.end and earliest >= before.holdout.end:
         notes.append(
             f"The prior held out {held.rows:,} rows from {as_text(end)} on. This table lacks them, so the model has "
