@@ -120,7 +120,8 @@ def attempt(path, route, scratch="1g", **settings):
     with properties(spark, scratch=scratch):
         try:
             # A plan with `coalesce` is no mere scan, so its rows cross from the JVM.
-            data = path if route == "parquet" else spark.read.parquet(path).coalesce(1000)
+            data = spark.read.parquet(path).coalesce(1000) if route == "frame" else path
+            settings |= {"where": "x0 < 99"} if route == "query" else {}
             outcome = estimates(sparklr.fit(data, **settings))
         except (sparklr.InputError, KeyboardInterrupt) as error:
             outcome = error

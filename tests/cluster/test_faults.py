@@ -66,6 +66,7 @@ def previous(tmp_path):
         pytest.param(faults.executor_killed, 1, "parquet", marks=slow),
         pytest.param(faults.executor_killed, 3, "parquet", marks=slow),
         pytest.param(faults.executor_killed, 1, "frame", marks=slow),
+        pytest.param(faults.executor_killed, 3, "query", marks=slow),
     ],
 )
 def test_the_optimum_is_found_despite(driver, path, tmp_path, fault, at_pass, route):
