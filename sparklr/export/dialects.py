@@ -69,9 +69,10 @@ def _rewritten(items: str, engine: Engine) -> str:
     for division in query.find_all(exp.Div):
         division.set("typed", dialect.TYPED_DIVISION)  # of doubles, so it needs no casts
     if engine.name == "sqlite":
-        # sqlglot 26 leaves this function as it is, and SQLite has it by another name.
-        for greatest in reversed(list(query.find_all(exp.Greatest))):
-            greatest.replace(exp.Anonymous(this="MAX", expressions=[greatest.this, *greatest.expressions]))
+        # sqlglot 26 leaves GREATEST as it is, which SQLite lacks, and drops the second argument of LEAST.
+        for call in reversed(list(query.find_all(exp.Greatest, exp.Least))):
+            function = "MAX" if isinstance(call, exp.Greatest) else "MIN"
+            call.replace(exp.Anonymous(this=function, expressions=[call.this, *call.expressions]))
     try:
         written = query.sql(dialect, unsupported_level=ErrorLevel.RAISE)
         is_faithful = written.startswith("SELECT ") and _texts(query) <= _texts(sqlglot.parse_one(written, dialect))

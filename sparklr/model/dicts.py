@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sparklr.data.levels import first_rounded
 from sparklr.data.names import Names
 from sparklr.errors import InputError, type_name
 from sparklr.model.column_types import ColumnType, accepted_types
@@ -83,7 +84,7 @@ class DictScorer:
         return np.exp(scorer.family.log_proba(margin))[None]
 
     def _read(self, given: Dict) -> Row:
-        row = {}
+        row: Row = {}
         for name, plain in self._plain:
             value = given[name] if name in given else value_of(given, name)
             if type(value) in plain:
@@ -94,6 +95,11 @@ class DictScorer:
                 row[name] = value
             else:
                 raise Unusual
+        for name in self._scorer.float32_levels:
+            if isinstance(row[name], float):
+                if abs(row[name]) >= first_rounded(np.float32):
+                    raise Unusual
+                row[name] = np.float32(row[name])
         return row
 
     def _is_unscorable(self, row: Row) -> bool:

@@ -1,6 +1,6 @@
 """Everything that a fit produces."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -54,3 +54,11 @@ class FittedModel:
     mean_offset: float = 0.0
     adjustment: np.ndarray | None = None  # the scorer's coefficients less the table's; see `aliased_effects`
     posterior: Posterior | None = None  # with which it can be a prior
+
+    def __post_init__(self) -> None:
+        if "float" in self.read_spec.types.values():
+            spec = self.scorer.spec
+            levels = dict.fromkeys(name for each in (*spec.categories, *spec.vectors) for name in each.columns)
+            names = tuple(name for name in levels if self.read_spec.types.get(name) == "float")
+            if names != self.scorer.float32_levels:
+                object.__setattr__(self, "scorer", replace(self.scorer, float32_levels=names))

@@ -29,6 +29,7 @@ class Scorer:
     threshold: float | None = None
     offset: str | None = None
     imputes: bool = True  # otherwise a row with a missing value has no score
+    float32_levels: tuple[str, ...] = ()  # the columns whose levels were 32-bit floats in training
 
     @cached_property
     def spec(self) -> ModelSpec:
@@ -73,6 +74,11 @@ class Scorer:
 
     def pack(self, batch: pa.RecordBatch) -> Block:
         """``batch`` must have each of ``spec.columns``, spelled as there."""
+        if widened := [name for name in self.float32_levels if batch[name].type == pa.float64()]:
+            # As a double, the level 0.1 is 0.10000000149011612.
+            names = batch.schema.names
+            columns = [batch[name].cast(pa.float32(), safe=False) if name in widened else batch[name] for name in names]
+            batch = pa.RecordBatch.from_arrays(columns, names)
         block = pack_features(batch, self.spec)
         for name in () if self.imputes else self.scalar_columns:
             block.flag(name, "missing values", is_missing(batch[name]))

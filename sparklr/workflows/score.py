@@ -17,7 +17,7 @@ from sparklr.model.fitted import FittedModel
 from sparklr.settings.applying import ScoreSettings
 from sparklr.spark.scoring.frames import scored
 from sparklr.spark.scoring.output import write_scores
-from sparklr.spark.scoring.partitions import in_path
+from sparklr.spark.scoring.partitions import check_spellings, in_path
 from sparklr.spark.scoring.plan import ScoringPlan
 from sparklr.spark.selection import Selection
 from sparklr.spark.session import is_frame
@@ -95,8 +95,10 @@ def _planned(
     if settings.explain is not None:
         plan = replace(plan, reasons=Reasons(Explainer.of(fitted), settings.explain))
     if not settings.partition_by:
+        check_spellings(selection, [folder])
         return plan, publishing(folder, settings.overwrite)
     plan, partitions = plan.partitioned(settings.partition_by)
+    check_spellings(selection, (folder / partition for partition in partitions))
     check_partitions(folder, partitions, settings.overwrite)
     if len(partitions) == 1:
         return plan.within_partition(), publishing(folder / partitions[0], settings.overwrite)

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
+from urllib.parse import unquote
 
 from sparklr.errors import InputError
 from sparklr.storage.backend import TEMPORARY_PREFIX, temporary_beside, temporary_name
@@ -82,6 +83,11 @@ def check_partitions(table: Location, partitions: Sequence[str], overwrite: bool
 
 def _check_contents(folder: Location, overwrite: bool) -> None:
     names = folder.list()
+    if inner := next((name for name in names if "=" in name and (folder / name).is_dir()), None):
+        raise InputError(
+            f"{folder} is partitioned by {unquote(inner.partition('=')[0])!r}, and will not be replaced as a whole. "
+            "Add that column to `partition_by`, or write elsewhere."
+        )
     is_marked = MARK_FILE in names
     for name in names:
         is_ours = is_marked and bool(_PART.fullmatch(name) or _BOOKKEEPING.fullmatch(name))

@@ -63,6 +63,14 @@ def test_a_value_of_any_type_is_read_as_in_a_table(levels, hashed):
             assert model.predict_proba({"c": value}) == pytest.approx(expected, abs=1e-12), value
 
 
+@pytest.mark.parametrize("hashed", [False, True])
+def test_levels_that_were_32_bit_floats_are_found_as_doubles(hashed, tmp_path):
+    scorers.quarters(0.1, 0.2, hashed=hashed, type=pa.float32()).save(tmp_path / "m")
+    model, values = sparklr.load(tmp_path / "m"), [0.1, float(np.float32(0.1)), float(np.float32(0.2))]
+    for rows in (pa.table({"c": values}), [{"c": value} for value in values]):
+        assert model.predict_proba(rows)[:, 1] == pytest.approx([0.25, 0.25, 0.75], abs=1e-6)
+
+
 @pytest.mark.parametrize("repeats", [1, 20])
 def test_each_row_of_a_list_is_read_as_if_alone(repeats):
     model = scorers.quarters(2, 2**53 + 1)

@@ -86,7 +86,7 @@ def test_writing_some_partitions_leaves_the_others_alone(model, spark, tmp_path)
         run_score(model, days(tmp_path, float("inf"), "b", "e"), table, partition_by="dt")
     with pytest.raises(InputError, match="not a table of scores that is partitioned by 'id'"):
         run_score(model, days(tmp_path, 1.0, "b"), table, partition_by="id")
-    with pytest.raises(InputError, match="will not be replaced"):
+    with pytest.raises(InputError, match="partitioned by 'dt', and will not be replaced"):
         run_score(model, days(tmp_path, 1.0, "b"), table)
     assert contents(table) == before
     run_score(model, days(tmp_path, 1.0, "b", "d", "e"), table, **settings | {"overwrite": True})
@@ -99,6 +99,14 @@ def test_writing_some_partitions_leaves_the_others_alone(model, spark, tmp_path)
         zip("abcde", [0, 1, 0, 1, 1], strict=True)
     )
     assert sorted(path.name for path in table.iterdir()) == [f"dt={day}" for day in "abcde"]
+
+
+def test_a_partition_is_not_written_again_in_another_spelling(model, spark, tmp_path):
+    run_score(model, days(tmp_path, 0.0, 3), tmp_path / "t" / "dt=03")
+    for output, settings in [("t", {"partition_by": "dt"}), ("t/dt=3", {})]:
+        with pytest.raises(InputError, match="partition dt=3, spelled dt=03"):
+            run_score(model, days(tmp_path, 0.0, 3), tmp_path / output, **settings)
+    run_score(model, days(tmp_path, 0.0, 30), tmp_path / "t", partition_by="dt")
 
 
 def test_one_partition_is_named_as_spark_names_it_among_many(model, spark, tmp_path):

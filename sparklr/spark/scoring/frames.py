@@ -101,6 +101,7 @@ def _suits_sql(scorer: Scorer, kinds: Mapping[str, str], selection: Selection) -
     encoder = scorer.encoder
     small = sum(group.size for group in encoder.unseen_columns) <= _SQL_LEVELS and _n_products(scorer) <= _SQL_PRODUCTS
     as_trained = all(selection.kind(name) == kinds[name] for each in scorer.spec.categories for name in each.columns)
+    as_trained &= all(selection.sql_type(name) == "float" for name in scorer.float32_levels)
     return small and as_trained and not scorer.spec.vectors and all(map(sql.lists_every_spelling, encoder.look_ups))
 
 

@@ -1,7 +1,8 @@
 """Folders such as ``dt=2024-06-20``, in which Spark and PyArrow find a column's value."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from urllib.parse import unquote
 
@@ -11,6 +12,7 @@ from sparklr.errors import InputError, listing
 from sparklr.spark.failures import explained
 from sparklr.spark.selection import Selection
 from sparklr.storage.location import Location
+from sparklr.tables.base import Kind
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 MOST_PARTITIONS = 10_000
@@ -31,6 +33,26 @@ def folder_name(column: str, value: str | None) -> str:
 
 def _escaped(text: str) -> str:
     return _ESCAPED.sub(lambda found: f"%{ord(found[0]):02X}", text)
+
+
+def check_spellings(selection: Selection, folders: Iterable[Location]) -> None:
+    """Refuse a folder such as month=03 beside month=3, as readers would take the rows of both for one partition's."""
+    wanted: dict[Location, set[str]] = defaultdict(set)
+    for folder in folders:
+        for name, _ in in_path(folder):
+            if not (selection.has(name) and selection.kind(name) is Kind.TEXT):
+                wanted[folder.parent].add(folder.name)
+            folder = folder.parent
+    for parent, names in wanted.items():
+        by_meaning = {_meaning(name): name for name in names}
+        for other in parent.list():
+            if other not in names and (same := by_meaning.get(_meaning(other))):
+                raise InputError(f"{parent} already has the partition {same}, spelled {other}. Write to that folder.")
+
+
+def _meaning(folder: str) -> tuple[str, str]:
+    name, _, value = unquote(folder).casefold().partition("=")
+    return name, re.sub(r"(?<![\d.])0+(?=\d)", "", re.sub(r"\.0*$", "", value))
 
 
 def partitions_of(selection: Selection, columns: Sequence[str], constants: dict[str, int]) -> list[str]:
