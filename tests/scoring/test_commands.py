@@ -70,7 +70,7 @@ def test_show_refuses_a_table_that_is_not_whole(folder, damage, capsys):
     [
         ("train --lambda 1", "No such option '--lambda'. Did you mean '--reg'?"),
         ("show --lambda 1", "No such option '--lambda'."),
-        ("export --model model --output out", "--to is required (mllib|onnx|sql"),
+        ("export --model model --output out", "--to is required (mllib|mlflow|onnx|sql"),
     ],
 )
 def test_a_wrong_or_missing_flag_is_answered_with_the_right_one(arguments, message, capsys):

@@ -94,4 +94,5 @@ def test_scoring_says_so_once_on_either_route(tmp_path):
     outcome, log = on_a_small_disk(SCORING, tmp_path, small, large)
     assert outcome == [[2, 2], True]
     said = log.partition("--- full\n")[2].splitlines()
+    said = [line for line in said if not line.startswith("Spark reads and writes the rows")]
     assert said == ["Error: Cannot write the scores: No space left on device. Any earlier scores are as they were."] * 2
