@@ -163,5 +163,5 @@ class ArrowTable(Table):
         )
 
     def _filtered(self, with_flag: Self, flag: str) -> Self:
-        kept = with_flag.read(with_flag.position(flag)).cast(pa.bool_())
+        kept = with_flag.read(with_flag.position(flag)).cast(pa.bool_()).combine_chunks()
         return replace(self, read=cache(lambda position: self.read(position).filter(kept)))
