@@ -59,8 +59,9 @@ def load_run(data: Any, settings: RetrainSettings, store: Store | None, champion
             seen, rows_before = _rows_before(dataset)
             if (late := seen - (version.details.get("rows_before") or seen)) > 0:
                 warnings = (
-                    f"{late:,} rows arrived after version {number} had read their time, so the model has not seen "
-                    "them. Raise `label_delay`, and run once without `incremental` to take them in.",
+                    f"{late:,} rows arrived after version {number} had read their time, or `where` has changed. "
+                    "The model has not seen them: run once without `incremental`. If rows come late, raise "
+                    "`label_delay`.",
                 )
             yield RunRows(dataset, number, warnings + _unlabelled(dataset, settings), rows_before)
             return
