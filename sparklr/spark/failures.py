@@ -24,6 +24,7 @@ _BLANK_PARTITION = re.compile(r"[Ee]mpty partition column value in (?:the path s
 _DAMAGED = re.compile(r"Checksum error: (.+?) at \d+|could not verify (?:dictionary )?page integrity")
 _FILE = re.compile(r"(?:while reading file|in block -?\d+ in file) (\S+?)\.?(?:\s|$)")
 _UNREADABLE = re.compile(r"(?:Encountered error while reading|Parquet column cannot be converted in) file [^\n]*")
+_UNASSEMBLED = re.compile(r"Encountered (?:null|NaN) while assembling a row with handleInvalid = \S+")
 _GONE = re.compile(r"FileNotFoundException: File (.+?) does not exist")
 _NO_CODEC = re.compile(r"Class [\w.]+\.(\w+)Codec was not found")
 _WRONG_PYTHON = re.compile(r'Python in worker has different version[^\n]*?(?=, PySpark)|Cannot run program "[^"]*"')
@@ -34,7 +35,7 @@ def explained(context: str = "Spark could not read the data") -> Iterator[None]:
     """Turn a failed job into an ``InputError`` when its cause lies in the data."""
 
     def reword(error: Exception) -> str | None:
-        causes = _DATA_FAULTS.findall(str(error)) or _UNREADABLE.findall(str(error))
+        causes = _DATA_FAULTS.findall(text := str(error)) or _UNREADABLE.findall(text) or _UNASSEMBLED.findall(text)
         return f"{context}: {first_sentences(causes[-1])}" if causes else None
 
     with _reworded(reword):

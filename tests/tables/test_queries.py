@@ -204,8 +204,8 @@ def test_tasks_assemble_vectors_as_spark_does(spark, tmp_path, caplog, invalid):
     assembler.setHandleInvalid("skip" if invalid == "skip" else "error")
     frame = assembler.transform(spark.read.parquet(write(rows, tmp_path)).withColumnRenamed("x0", "y").where("x2 > 0"))
     if invalid == "error":
-        with pytest.raises(Exception, match="handleInvalid"):
-            sparklr.ml.LogisticRegression().fit(frame)
+        with pytest.raises(sparklr.InputError, match="null while assembling a row with handleInvalid"):
+            sparklr.fit(frame, features=["features"])
         return
     model = sparklr.ml.LogisticRegression(tol=1e-10).fit(frame)
     assert CHOSEN in caplog.text and CROSSED not in caplog.text
