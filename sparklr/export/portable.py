@@ -86,6 +86,8 @@ class Lowering:
     def _raw(self, name: str) -> str:
         # Each column is named at the outset, so that only the first stage reads the outer row.
         column = self._engine.column(self._read_spec.fields.get(name, [name]))
+        if name in self._scorer.float32_levels and self._engine.composes:
+            column = f"CAST({column} AS REAL)"  # the level 0.1 may arrive as the double 0.10000000149
         return self._named(column) if self._engine.subqueries else column
 
     def _scalar(self, op: ops.Scalar) -> str:
@@ -198,7 +200,10 @@ class Lowering:
         places = {level: place for place, level in enumerate(levels)}
         for_missing = places.pop(MISSING, op.size)
         if kind == Kind.NUMBER:
-            value, found = engine.number(raw), self._number_place(raw, places, op.size)
+            value, found = (
+                engine.number(raw),
+                self._number_place(raw, places, op.size, name in self._scorer.float32_levels),
+            )
         else:
             value, literals = self._time_levels(source, raw, list(places))
             found = engine.place(self._named(value), literals, list(places.values()), op.size)
@@ -211,10 +216,12 @@ class Lowering:
         text = text if engine.collation is None else f"{text} COLLATE {engine.collation}"
         return engine.place(text, [engine.string(x) for _, x in listed], [place for place, _ in listed], len(levels))
 
-    def _number_place(self, raw: str, places: dict[str, int], unseen: int) -> str:
+    def _number_place(self, raw: str, places: dict[str, int], unseen: int, is_float32: bool) -> str:
         """Ids are compared as they are, since a double would round them."""
         engine, whole = self._engine, {level: at for level, at in places.items() if level.lstrip("-").isdigit()}
         others = {self._double(float(level)): at for level, at in places.items() if level not in whole}
+        if is_float32:
+            others |= {self._double(float(np.float32(level))): at for level, at in places.items() if level not in whole}
         found = engine.place(raw, list(whole), list(whole.values()), unseen)
         if not others:
             return found

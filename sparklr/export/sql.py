@@ -1,6 +1,6 @@
 """A model in Spark SQL: its columns are encoded, summed into margins, and turned into an outcome."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -91,6 +91,7 @@ class Lowering:
 
     def __init__(self, scorer: Scorer, read_spec: ReadSpec, raw: Callable[[str], str], prefix: str) -> None:
         """``raw`` gives a column's SQL. A value is referred to after ``prefix``, in which {stage} is filled in."""
+        raw = partial(_narrowed, raw, scorer.float32_levels)
         self._kinds = kinds = read_spec.kinds
         self._raw, self._prefix = raw, prefix
         self._entries = Entries(SPARK, read_spec, raw, self._named)
@@ -247,6 +248,11 @@ def _array(group: Positions, value: str) -> str:
 def _dot(value: str, coef: np.ndarray) -> str:
     products = f"zip_with({value}, {array(map(double, coef))}, (x_, b_) -> x_ * b_)"
     return f"coalesce(aggregate({products}, 0D, (a_, x_) -> a_ + x_), {NAN})"
+
+
+def _narrowed(raw: Callable[[str], str], float32_levels: Sequence[str], name: str) -> str:
+    """A level that was a 32-bit float, such as 0.1, may arrive as the double 0.10000000149."""
+    return f"float({raw(name)})" if name in float32_levels else raw(name)
 
 
 def _bisect(value: str, edges: np.ndarray, outcomes: list[str]) -> str:

@@ -132,3 +132,9 @@ def test_the_dialect_is_a_setting_of_sql(tmp_path):
         model.export("sql", tmp_path / "n.sql", dialect="postgresql")
     with pytest.raises(InputError, match="`dialect` has no effect"):
         model.export("onnx", tmp_path / "n.onnx", dialect="duckdb")
+
+
+@pytest.mark.parametrize("dialect", RUN)
+def test_levels_that_were_32_bit_floats_are_found_as_doubles(check):
+    model = scorers.quarters(0.1, 0.2, type=pa.float32())
+    check(model.fitted, pa.table({"id": [0, 1, 2], "c": [0.1, float(np.float32(0.2)), 0.3]}))

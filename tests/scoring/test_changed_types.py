@@ -126,3 +126,9 @@ def test_a_fit_through_spark_records_what_was_hashed(spark, tmp_path):
     sparklr.fit(data, features=["c"], hash=["c"], model=tmp_path / "m")
     with pytest.raises(InputError, match="is timestamp.* here, but was dates in training"):
         sparklr.load(tmp_path / "m").predict_proba(pd.DataFrame({"c": MIDNIGHTS}))
+
+
+@pytest.mark.parametrize("scorer", ["transform", "sql", "onnx"])
+def test_levels_that_were_32_bit_floats_are_found_as_doubles(scorer, spark, tmp_path):
+    model, rows = quarters(0.1, 0.2, type=pa.float32()), {"c": [0.1, float(np.float32(0.2)), 0.3]}
+    assert positive(scorer, model, rows, spark, tmp_path) == pytest.approx([0.25, 0.75, 0.5])
