@@ -103,6 +103,7 @@ def encode(model: FittedModel) -> bytes:
         "trials": writer.stored(read_spec.trials),
         "split": writer.stored(read_spec.split),
         "negative_rate": read_spec.negative_rate,
+        "drops_missing": read_spec.drops_missing,
         "kinds": {name: kind_tags[kind] for name, kind in read_spec.kinds.items()},
         "types": read_spec.types,
         "fields": read_spec.fields,
@@ -130,9 +131,8 @@ def decode(content: bytes, name: object) -> FittedModel:
             coef += adjustment
         scorer = Scorer(encoder, classes, family, coef, saved["threshold"], saved["offset"], saved["imputes"])
         keys = ("label", "weight", "split", "negative_rate", "kinds", "reading", "types", "trials", "fields")
-        read_spec = ReadSpec(
-            **{key: saved[key] for key in keys}, source=saved.get("source"), filtered=saved.get("filtered", False)
-        )
+        optional = {key: saved[key] for key in ("drops_missing", "source", "filtered") if key in saved}
+        read_spec = ReadSpec(**{key: saved[key] for key in keys}, **optional)
         inference = _symmetric(saved["covariance"]), saved.get("means"), saved.get("mean_offset", 0.0), adjustment
         table, posterior = contents.table, saved.get("posterior")
         return FittedModel(scorer, read_spec, contents.result(), references, table, *inference, posterior)

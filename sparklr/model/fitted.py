@@ -28,6 +28,7 @@ class ReadSpec:
     types: dict[str, str] = field(default_factory=dict)  # each feature column's SQL type in training
     trials: Trials | None = None
     fields: dict[str, list[str]] = field(default_factory=dict)  # for each column that is a struct's field, its path
+    drops_missing: bool = False  # `missing` was "drop"
     # Which rows these were, for a reader. Neither is used again.
     source: str | None = field(default=None, compare=False)
     filtered: bool = field(default=False, compare=False)  # by `where`, whose text may hold personal values

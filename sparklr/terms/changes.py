@@ -1,18 +1,33 @@
 """How a block's design changes with one feature: its derivative by a number, or its value at another level."""
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from sparklr.data.arrays import MISSING
 from sparklr.data.inputs import NumberColumn
 from sparklr.linalg.column_blocks import Codes, ColumnBlock, Dense, Sparse
 from sparklr.linalg.design import Design
 from sparklr.terms.encoder import Encoder
 from sparklr.terms.evaluation import Evaluator
-from sparklr.terms.ops import Cross, Function, Group, Impute, Index, Indicators, Interpolate, Multiply, Scalar, Value
+from sparklr.terms.ops import (
+    Bucket,
+    Cross,
+    Function,
+    Group,
+    Impute,
+    Index,
+    Indicators,
+    Interpolate,
+    Multiply,
+    Scalar,
+    Value,
+)
 
 _DERIVATIVES = {"log": lambda x: 1 / x, "log1p": lambda x: 1 / (1 + x), "sqrt": lambda x: 0.5 / np.sqrt(x)}
+_LEVEL_VALUES = {MISSING: "nan", "false": "0", "true": "1"}
 
 
 def scalar_of(group: Group) -> Scalar | None:
@@ -25,6 +40,7 @@ def scalar_of(group: Group) -> Scalar | None:
 def derivative(encoder: Encoder, groups: list[tuple[slice, Group]], rows: Evaluator, by: NumberColumn) -> Design:
     """Differentiate the columns of ``groups``, which each have a scalar. At a corner, the two slopes are averaged.
 
+    At either end of a curve, the slope is the one inside it.
     A design always has an intercept, so this one must be given 0 for that.
     """
     parts: list[ColumnBlock] = []
@@ -63,10 +79,10 @@ def _rate(op: Scalar, rows: Evaluator, by: NumberColumn) -> np.ndarray | float:
 
 
 def _slopes(knots: np.ndarray, values: np.ndarray, rate: np.ndarray) -> csr_array:
-    entries, columns = [], []
+    entries, columns, within = [], [], (knots[0] <= values) & (values <= knots[-1])
     for right in (np.searchsorted(knots, values, "left"), np.searchsorted(knots, values, "right")):
         inside = right.clip(1, len(knots) - 1)
-        slope = (right == inside) * rate / np.diff(knots)[inside - 1] / 2
+        slope = within * rate / np.diff(knots)[inside - 1] / 2
         entries += [-slope, slope]
         columns += [inside - 1, inside]
     arrays = np.column_stack(entries).ravel(), np.column_stack(columns).ravel(), 4 * np.arange(len(values) + 1)
@@ -74,14 +90,18 @@ def _slopes(knots: np.ndarray, values: np.ndarray, rate: np.ndarray) -> csr_arra
 
 
 class AtLevel(Evaluator):
-    """The same rows, as if all had one level of the category ``name``."""
+    """The same rows, as if all had one level of the category ``name``, and that value of its ``number``, if any."""
 
-    def __init__(self, rows: Evaluator, name: str, level: str) -> None:
+    def __init__(self, rows: Evaluator, name: str, level: str, number: NumberColumn | None) -> None:
         super().__init__(rows.block, rows.slots)
-        self._rows, self._name, self._level = rows, name, level
+        self._rows, self._name, self._level, self._number = rows, name, level, number
+        if number is not None:
+            numbers = rows.block.numbers.copy("K")
+            numbers[:, rows.slots[number]] = float(_LEVEL_VALUES.get(level, level))
+            self.block = replace(rows.block, numbers=numbers, n_missing=np.isnan(numbers).sum(axis=0))
 
     def coded(self, op: Index) -> tuple[np.ndarray, np.ndarray]:
-        if isinstance(op, Cross):
+        if isinstance(op, Cross) or (isinstance(op, Bucket) and self._number is not None):
             return super().coded(op)
         if op.name != self._name:
             return self._rows.coded(op)

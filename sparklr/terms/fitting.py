@@ -1,6 +1,8 @@
 """Fitting all the terms together, which gives the encoder and the statistics of its design columns."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,11 @@ from sparklr.data.spec import ModelSpec
 from sparklr.data.statistics import Statistics, training_weight
 from sparklr.errors import InputError, listing
 from sparklr.linalg.moments import ColumnStats
-from sparklr.terms.base import FitContext, Summary, Term, joined_stats
+from sparklr.terms.base import FitContext, FittedTerm, Summary, Term, joined_stats
 from sparklr.terms.domains import checks_for, count_failures
 from sparklr.terms.encoder import Encoder
 from sparklr.terms.evaluation import Evaluator
-from sparklr.terms.ops import Indicators, Value, inputs_of
+from sparklr.terms.ops import Indicators, LookUp, Value, inputs_of
 
 
 def inputs_for(terms: Iterable[Term]) -> tuple[Input, ...]:
@@ -55,11 +57,25 @@ def fit_encoder(
                         ) from None
             totals = blocks.aggregate(summarise, spec, list(requests.values()), class_weight) if requests else []
             answers = dict(zip(requests, totals, strict=True))
-    encoder = Encoder(spec.inputs, tuple(context.fitted[term][0] for term in terms))
+    encoder = Encoder(spec.inputs, _named_apart([context.fitted[term][0] for term in terms]))
     refuse_shared_names(encoder)
     intercept = ColumnStats(*np.array([[1.0], [0], [0], [1], [1]]))
     unseen = ColumnStats(*np.zeros((5, encoder.width - encoder.n_fitted)))
     return encoder, joined_stats([intercept, *(context.fitted[term][1] for term in terms), unseen])
+
+
+def _named_apart(terms: list[FittedTerm]) -> tuple[FittedTerm, ...]:
+    """Where a column as a category and as a number would give two terms one name, the category is written C(x)."""
+    uses = Counter(term.name for term in terms)
+
+    def renamed(term: FittedTerm) -> FittedTerm:
+        if uses[term.name] == 1 or not isinstance(group := term.groups[0], Indicators):
+            return term
+        plain = ":".join(each.name for each in group.factors)
+        marked = ":".join(f"{'C' if isinstance(each, LookUp) else 'bins'}({each.name})" for each in group.factors)
+        return replace(term, name=term.name.replace(plain, marked, 1))
+
+    return tuple(map(renamed, terms))
 
 
 def refuse_invalid(terms: tuple[object, ...], blocks: Aggregator, spec: ModelSpec) -> None:

@@ -60,6 +60,7 @@ def load(
     read_spec = ReadSpec(
         settings.label, settings.weight, split, settings.negative_rate, kinds, table.remembered, types, trials, fields
     )
+    read_spec = replace(read_spec, drops_missing=settings.missing == "drop")
     read_spec = replace(read_spec, source=source_name(data), filtered=settings.where is not None)
     if prior is not None:
         # The type of a day's column may be an accident, as when it is empty.
