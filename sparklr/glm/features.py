@@ -1,6 +1,6 @@
 """Each feature's importance and joint test, worked out once so that showing a model needs only its result."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -13,19 +13,34 @@ from sparklr.model.fitted import References
 from sparklr.model.result import Feature
 from sparklr.model.scorer import Scorer
 from sparklr.model.table import term_rows
-from sparklr.terms.ops import Indicators
+from sparklr.terms.ops import Impute, Indicators, Value
 
 
 def describe_features(
-    scorer: Scorer, references: References, stats: ColumnStats, sample: Iterable[Rows], uncertainty: Uncertainty | None
+    scorer: Scorer, references: References, stats: ColumnStats, sample: Sequence[Rows], uncertainty: Uncertainty | None
 ) -> list[Feature]:
-    encoder, features = scorer.encoder, []
+    encoder, features, (lows, highs) = scorer.encoder, [], _extremes(scorer, sample)
     columns = encoder.terms, encoder.spans, term_rows(encoder, references), _importances(scorer, stats, sample)
     for term, span, rows, importance in zip(*columns, strict=True):
         test = None if uncertainty is None else uncertainty.joint_test(span, term)
         df, statistic, p_value = (None, None, None) if test is None else (test.df, test.statistic, test.p_value)
-        features.append(Feature(term.name, float(importance), df, statistic, p_value, rows.start, len(rows)))
+        varies = span.start in lows and lows[span.start] < highs[span.start]
+        ends = (lows[span.start], highs[span.start]) if varies else (None, None)
+        features.append(Feature(term.name, float(importance), df, statistic, p_value, rows.start, len(rows), *ends))
     return features
+
+
+def _extremes(scorer: Scorer, sample: Iterable[Rows]) -> tuple[dict[int, float], dict[int, float]]:
+    """Return the least and the greatest value of each number, by its column."""
+    numbers = [span for span, group in scorer.encoder.placed(Value) if isinstance(group.value, Impute)]
+    lows, highs = {span.start: np.inf for span in numbers}, {span.start: -np.inf for span in numbers}
+    for part in (part for rows in sample if lows and rows.design.n_rows for part in rows.design.parts):
+        if isinstance(part, Dense):
+            ends = part.matrix.min(axis=0).tolist(), part.matrix.max(axis=0).tolist()
+            for column, low, high in zip(part.columns.tolist(), *ends, strict=True):
+                if column in lows:
+                    lows[column], highs[column] = min(lows[column], low), max(highs[column], high)
+    return lows, highs
 
 
 def _importances(scorer: Scorer, stats: ColumnStats, sample: Iterable[Rows]) -> np.ndarray:

@@ -61,6 +61,7 @@ class Outliner:
             for name, (span, group) in self._encoder.main_effects.items()
             if len(hidden := np.flatnonzero(self._rows[span] < 0))
         } | fitted.references.levels
+        self._measured = {feature.name: feature for feature in fitted.result.features}
         self._interactions = defaultdict[str, list[str]](list)
         for term in self._encoder.terms:
             if isinstance(term.groups[0], Value | Indicators) and len(columns := term.columns) > 1:
@@ -120,7 +121,8 @@ class Outliner:
     def line(self, term: FittedTerm) -> tuple[str, list[Curve]] | None:
         """If the term starts with one number's slope: that number, and the curve of all its powers in the model.
 
-        The curve reaches two standard deviations from the mean.
+        The curve reaches two standard deviations from the mean, but not beyond the training rows. A polynomial whose
+        range is unknown, or whose powers are centred, has none.
         """
         first = term.groups[0]
         if not (isinstance(first, Value) and isinstance(first.value, Impute) and _power(first.value, first.value)):
@@ -128,7 +130,15 @@ class Outliner:
         powers = {span.start: _power(group.value, first.value) for span, group in self._encoder.placed(Value)}
         powers = {column: power for column, power in powers.items() if power}
         deviation = self._deviations[self._encoder.values[first.name]] or 1.0
-        x = first.value.fill + deviation * np.linspace(-2, 2, _LINE_POINTS)
+        low, high = first.value.fill - 2 * deviation, first.value.fill + 2 * deviation
+        if any(_is_product(group) and not _is_power(group, first) for group in term.groups):
+            return None
+        measured = self._measured.get(term.name)
+        if measured and measured.low is not None and measured.high is not None:
+            low, high = max(low, measured.low), min(high, measured.high)
+        elif len(powers) > 1:
+            return None
+        x = np.linspace(low, high, _LINE_POINTS)
         exponents = np.array(list(powers.values()))
         centre = first.value.fill**exponents if self._fitted.means is None else None
         return first.name, self._curves(np.array(list(powers)), x, x[:, None] ** exponents, centre=centre)
@@ -172,6 +182,10 @@ class Outliner:
 
 def _name_of(value: Scalar) -> str:
     return getattr(value.value if isinstance(value, Impute) else value, "name", "")
+
+
+def _is_product(group: Group) -> bool:
+    return isinstance(group, Value) and isinstance(group.value, Multiply)
 
 
 def _is_power(group: Group, of: Value) -> bool:

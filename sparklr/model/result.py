@@ -69,6 +69,9 @@ class Feature:
     # Where its coefficients are among each class's rows of the table.
     first_row: int
     n_rows: int
+    # For a number or a polynomial, the least and greatest values in a sample of the training rows.
+    low: float | None = None
+    high: float | None = None
 
 
 @dataclass(frozen=True)

@@ -30,12 +30,12 @@ def curve_chart(view: FeatureView, by_class: bool) -> charts.Chart:
     return charts.Chart(view.name, view.term.variable, "Odds ratio", svg, legend)
 
 
-def curve_figure(title: str, variable: str, curves: Sequence[Curve], by_class: bool) -> Figure:
+def curve_figure(view: FeatureView, variable: str, curves: Sequence[Curve], by_class: bool) -> Figure:
     figure, curves = _Figure(figsize=(6.4, 4.0), layout="constrained"), strongest_curves(curves, _MOST_CURVES)
     axes = figure.add_subplot()
     _draw_curves(axes, curves, _colours(len(curves)))
-    axes.set_title(cells.visible(title), parse_math=False, usetex=False)
-    axes.set_xlabel(cells.visible(variable), parse_math=False, usetex=False)
+    axes.set_title(cells.visible(view.name), parse_math=False, usetex=False)
+    _label_x(axes, variable, ["This is the main effect alone."] * bool(view.term.interactions) + view.caveats)
     axes.set_ylabel("Odds ratio, against the average training row")
     if by_class:
         _legend(axes, axes.lines[: len(curves)], [curve.label for curve in curves])
@@ -62,11 +62,7 @@ def rows_figure(view: FeatureView, by_class: bool) -> Figure:
     axes.set(ylim=(len(names) - 0.4, -0.6), xlim=np.clip(axes.get_xlim(), -WIDEST_LOG_RATIO, WIDEST_LOG_RATIO))
     _mark_ratios(axes.xaxis, *axes.get_xlim())
     axes.set_title(cells.visible(view.name), parse_math=False, usetex=False)
-    axes.set_xlabel(
-        "\n".join(["Odds ratio", *textwrap.wrap(cells.visible(" ".join(view.notes)), 50)]),
-        parse_math=False,
-        usetex=False,
-    )
+    _label_x(axes, "Odds ratio", view.notes)
     if by_class:
         _legend(axes, marks, labels)
     return figure
@@ -82,6 +78,11 @@ class _Figure(Figure):
     def _repr_png_(self) -> bytes:
         """A notebook shows a figure by itself only once pyplot has been used."""
         return charts.to_png(self)
+
+
+def _label_x(axes: Axes, label: str, caption: Sequence[str]) -> None:
+    lines = [cells.visible(label), *textwrap.wrap(cells.visible(" ".join(caption)), 50)]
+    axes.set_xlabel("\n".join(lines), parse_math=False, usetex=False)
 
 
 def _legend(axes: Axes, marks: Sequence, labels: Sequence[str]) -> None:

@@ -37,11 +37,15 @@ class Row:
     share: float | None = None
     scale: float = 1.0  # the term's standard deviation
     is_reference: bool = False
+    is_separated: bool = False  # its odds ratio is 0 or infinite, whatever a penalty made of it
+
+    @property
+    def ratio_cell(self) -> str:
+        return "1" if self.is_reference else "separated" if self.is_separated else cells.ratio(self.odds_ratio)
 
     @property
     def ratio_text(self) -> str:
-        ratio = cells.ratio(self.odds_ratio)
-        return f"{ratio} ({cells.interval(self.interval)})" if self.interval else ratio
+        return f"{self.ratio_cell} ({cells.interval(self.interval)})" if self.interval else self.ratio_cell
 
 
 @dataclass(frozen=True)
@@ -70,11 +74,24 @@ class FeatureView:
             notes.append(f"Shrunk towards 0, with a standard deviation of {cells.number(self.deviation, 3)}.")
         elif self.term.kind == "levels" and not self.term.against:
             notes.append("No level is a reference, so compare them with each other.")
-        if names := self.term.interactions:
-            notes.append(f"Its effect also depends on {listing(names, 2)}.")
+        notes += self.caveats
         if self.n_listed < self.n_coefficients:
             notes.append(f"The {self.n_listed:,} largest of {self.n_coefficients:,}.")
             notes += [f"Exactly zero: {self.n_zeros:,}."] * bool(self.n_zeros)
+        return notes
+
+    @property
+    def separated(self) -> list[str]:
+        return list(dict.fromkeys(row.term for row in self.rows if row.is_separated))
+
+    @property
+    def caveats(self) -> list[str]:
+        """What keeps its odds ratios from being read as they stand."""
+        notes = []
+        if names := self.term.interactions:
+            notes.append(f"Its effect also depends on {listing(names, 2)}.")
+        if names := self.separated:
+            notes.append(f"Separated, so without a finite estimate: {listing(names, 2)}.")
         return notes
 
     def effect(self, by_class: bool) -> str:
@@ -84,18 +101,20 @@ class FeatureView:
         size = cells.counted(n_levels, "level" if term.kind == "levels" and term.variable else "coefficient")
         if self.deviation is not None:
             return f"{size}, standard deviation {cells.number(self.deviation, 3)}"
+        if term.kind == "numbers" and term.curves and self.separated:
+            return "a curve, separated"
         if term.curves:
             effects = [curve.effect[index] for curve in term.curves for index in _typical_points(curve)]
             return f"a curve, from {cells.interval((_exp(min(effects)), _exp(max(effects))))}"
         of_class = f"{row.label}: " if row and by_class else ""
         if row and term.kind == "numbers" and row.term == term.name:
-            return f"{of_class}{row.ratio_text} per unit"
+            return f"{of_class}{row.ratio_text}{' per unit' * (not row.is_separated)}"
         if not (row and term.reference):
             return size
         contrast = f"for {self.short(row.term)} against {self.short(term.reference.term)}"
         if n_levels == 2:
             return f"{of_class}{row.ratio_text} {contrast}"
-        return f"{size}; {of_class}{cells.ratio(row.odds_ratio)} {contrast}"
+        return f"{size}; {of_class}{row.ratio_cell} {contrast}"
 
     def short(self, name: str) -> str:
         """A row's name without its category's."""
@@ -106,7 +125,7 @@ class Features:
     """``most`` limits the rows under each feature."""
 
     def __init__(self, model: Outlined, most: int | None) -> None:
-        self._model, self._most = model, most
+        self._model, self._most, self._separated = model, most, set(model.result.separated)
         table, result, size = model.coefficients, model.result, model.outline.class_rows
         self.by_class = len(result.classes) > 2 or len(table) > size
         self.has_errors = bool(table["std_error"].null_count < len(table))
@@ -131,7 +150,7 @@ class Features:
     def intercepts(self) -> list[Row]:
         terms = self._model.outline.terms
         listed = terms[0].first_row if terms else self._model.outline.class_rows
-        return [_row(values) for block in self._blocks for values in block[:listed].to_pylist()]
+        return [_row(values, self._separated) for block in self._blocks for values in block[:listed].to_pylist()]
 
     def __iter__(self) -> Iterator[FeatureView]:
         """The most important first."""
@@ -145,7 +164,7 @@ class Features:
         ranked, table = _ranked(parts, term, self._most), pa.concat_tables(parts)
         # By place among the feature's rows, and then by class, the strongest first.
         listed = {
-            (number % size, number // size): _row(values)
+            (number % size, number // size): _row(values, self._separated)
             for number, values in zip(ranked.to_pylist(), table.take(ranked).to_pylist(), strict=True)
         }
         reference = term.reference and term.reference.term
@@ -177,13 +196,17 @@ class Features:
         return [_point(curve, index, name) for curve in curves for index, name in zip(indices, names, strict=True)]
 
 
-def _row(values: dict[str, Any]) -> Row:
+def _row(values: dict[str, Any], separated: set[str]) -> Row:
     interval, ratio = None, values["odds_ratio"]
     # Where a ratio is not the estimate's own, the estimate's interval says nothing of it.
     if ratio is not None and values["ci_low"] is not None and math.isclose(ratio, _exp(values["estimate"])):
         interval = _exp(values["ci_low"]), _exp(values["ci_high"])
     statistics = (values[name] for name in ("class", "term", "estimate", "std_error", "z", "p_value"))
-    return Row(*statistics, ratio, interval, values["share"], values["scale"])  # type: ignore[call-arg]
+    row = Row(*statistics, ratio, interval, values["share"], values["scale"])  # type: ignore[call-arg]
+    # Of several classes, a term may be separated in only some, and has errors in the rest.
+    if row.term in separated and row.std_error is None:
+        return replace(row, odds_ratio=0.0 if ratio is not None and ratio < 1 else math.inf, is_separated=True)
+    return row
 
 
 def _ranked(parts: list[pa.Table], term: TermOutline, most: int | None) -> pa.Array:

@@ -13,9 +13,9 @@ def plot(fitted: FittedModel, name: str, most: int | None) -> Figure:
     index, features = _position(fitted, name), Features(outlined(fitted), most)
     view = features.view(index)
     if view.term.curves:
-        return effects.curve_figure(view.name, view.term.variable, view.term.curves, features.by_class)
-    if line := Outliner(fitted).line(fitted.scorer.encoder.terms[index]):
-        return effects.curve_figure(view.name, *line, features.by_class)
+        return effects.curve_figure(view, view.term.variable, view.term.curves, features.by_class)
+    if not view.separated and (line := Outliner(fitted).line(fitted.scorer.encoder.terms[index])):
+        return effects.curve_figure(view, *line, features.by_class)
     if not view.rows:
         raise InputError(f"The feature {view.name!r} had one level in training, so it has no effect to draw.")
     return effects.rows_figure(view, features.by_class)

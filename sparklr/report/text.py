@@ -138,7 +138,7 @@ def _coefficient_lines(views: Sequence[FeatureView], features: Features) -> list
 
 def _statistics(row: Row, errors: bool) -> list[str]:
     estimate = "reference" if row.is_reference and row.estimate is None else cells.number(row.estimate, 5)
-    ratio = "1" if row.is_reference else cells.ratio(row.odds_ratio)
+    ratio = row.ratio_cell
     if not errors:
         return [estimate, ratio]
     if row.is_reference:

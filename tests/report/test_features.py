@@ -199,3 +199,20 @@ def test_a_curve_is_what_the_model_predicts_with_a_band_and_the_density(rows):
 def test_a_main_effect_names_its_interactions(rows):
     notes = {name: " ".join(view.notes) for name, view in views(sparklr.fit(rows, formula="y ~ g * x + k")).items()}
     assert [name for name, text in notes.items() if "also depends on 'g:x'" in text] in (["g", "x"], ["x", "g"])
+
+
+def test_a_polynomial_stays_within_the_data_and_a_main_effect_has_a_caption(rows):
+    skewed = rows.assign(x=np.exp(rows.x / rows.x.std()))
+    model = sparklr.fit(skewed, formula="y ~ poly(x, 2) + k * g")
+    for x in (views(model)["poly(x, 2)"].term.curves[0].x, model.plot("x").axes[0].lines[0].get_xdata()):
+        assert skewed.x.min() <= min(x) < skewed.x.quantile(0.01) and max(x) <= skewed.x.max()
+    assert "main effect alone" in model.plot("k").axes[0].get_xlabel()
+    assert model.plot("x").axes[0].get_xlabel() == "x"
+
+
+def test_a_separated_term_has_a_mark_in_place_of_an_odds_ratio(rows):
+    model = sparklr.fit(rows.assign(leak=rows.y * (rows.index < 40) * 1), formula="y ~ x + leak")
+    lines = re.findall(r"^ *leak  .*", model.summary(), re.M)
+    assert len(lines) == 2 and all(line.rstrip().endswith("separated") for line in lines)
+    assert "separated" in Page(render(outlined(model.fitted))).texts
+    assert "Separated" in model.plot("leak").axes[0].get_xlabel()
