@@ -29,6 +29,7 @@ from sparklr.model.aliased_effects import shared_out
 from sparklr.model.alignment import aligned
 from sparklr.model.assessment import Assessment, assess
 from sparklr.model.fitted import FittedModel, References
+from sparklr.model.label_sums import summed_names
 from sparklr.model.result import DataNotes, FitResult
 from sparklr.model.scorer import Scorer
 from sparklr.model.table import coefficient_table, listed_terms
@@ -106,13 +107,16 @@ def fit(
     if (flat := estimate.formulation.flat) is not None:
         scorer = replace(scorer, coef=encoder.with_unseen(shared_out(encoder, coef, dataset.stats.mean, flat)))
     adjustment = None if flat is None else scorer.coef - coef
+    tied: dict[str, float] = {}
     if measured:
-        result = _measured(result, engine, scorer, references, uncertainty)
+        result, tied = _measured(result, engine, scorer, references, uncertainty)
     result = replace(
         result, reg=reg, tuning=tuning, reference_levels=held.levels, seconds=time.perf_counter() - started
     )
     averages = means, dataset.mean_offset - dataset.encoding.sampling_offset
-    model = FittedModel(scorer, dataset.read_spec, result, references, table, covariance, *averages, adjustment)
+    model = FittedModel(
+        scorer, dataset.read_spec, result, references, table, covariance, *averages, adjustment, label_sums=tied
+    )
     posterior = posterior_of(model, engine, estimate, update, exact_posterior) if measured else None
     return replace(model, posterior=posterior)
 
@@ -168,23 +172,29 @@ def _measured(
     scorer: Scorer,
     references: References,
     uncertainty: standard_errors.Uncertainty | None,
-) -> FitResult:
-    dataset = engine.dataset
-    result = replace(result, train_metrics=_metrics(dataset, scorer, held_out=False)[0])
+) -> tuple[FitResult, dict[str, float]]:
+    """Return the result with its metrics, and the label sums if a likelihood ratio could want them."""
+    dataset, testable = engine.dataset, result.likelihood is not None and result.likelihood.parameters is not None
+    metrics, training = _metrics(dataset, scorer, held_out=False, with_label_sums=testable)
+    tied = dict(zip(summed_names(scorer), np.ravel(training.label_sums).tolist(), strict=True)) if testable else {}
+    result = replace(result, train_metrics=metrics)
     if dataset.statistics.row_counts.holdout_rows:
         metrics, holdout = _metrics(dataset, scorer, held_out=True)
         result = replace(result, holdout_metrics=metrics, data=replace(result.data, unseen=dict(holdout.unseen)))
     if (sample := engine.sample or engine.draw(univariate.ROWS, rare_columns=False)) is None:
-        return result
+        return result, tied
     result = replace(result, features=describe_features(scorer, references, dataset.stats, sample.blocks, uncertainty))
     rows = univariate.thinned(sample)
-    return replace(
-        result, single_features=univariate.single_features(dataset, rows), plane=univariate.plane(dataset, rows)
+    singles, plane = univariate.single_features(dataset, rows), univariate.plane(dataset, rows)
+    return replace(result, single_features=singles, plane=plane), tied
+
+
+def _metrics(
+    dataset: Dataset, scorer: Scorer, held_out: bool, with_label_sums: bool = False
+) -> tuple[Metrics, Assessment]:
+    assessment = dataset.blocks.aggregate(
+        assess, scorer, held_out, dataset.read_spec.negative_rate, None, with_label_sums
     )
-
-
-def _metrics(dataset: Dataset, scorer: Scorer, held_out: bool) -> tuple[Metrics, Assessment]:
-    assessment = dataset.blocks.aggregate(assess, scorer, held_out, dataset.read_spec.negative_rate)
     return summarise(assessment.sums, list(scorer.classes.values)), assessment
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from sparklr.data.block import Block
 from sparklr.data.statistics import RowCounts
 from sparklr.metrics.sums import MetricSums, Scored, tally
+from sparklr.model.label_sums import label_sums
 from sparklr.model.scorer import Scorer
 from sparklr.terms.domains import failures
 
@@ -19,10 +20,13 @@ class Assessment:
     row_counts: RowCounts
     unseen: Counter[str]
     imputed: Counter[str]
+    label_sums: np.ndarray | float = 0.0
 
     def __add__(self, other: "Assessment") -> "Assessment":
         counts = self.unseen + other.unseen, self.imputed + other.imputed
-        return Assessment(self.sums + other.sums, self.row_counts + other.row_counts, *counts)
+        return Assessment(
+            self.sums + other.sums, self.row_counts + other.row_counts, *counts, self.label_sums + other.label_sums
+        )
 
 
 def assess(
@@ -31,15 +35,17 @@ def assess(
     held_out: bool,
     negative_rate: float = 1,
     watch: Callable[[Block, Scored], None] | None = None,
+    with_label_sums: bool = False,
 ) -> Assessment:
     """Measure the holdout, or else the other rows. Negatives that were sampled down count for those left out.
 
     ``watch`` is shown each block with its scores.
     """
     row_counts, unseen, imputed = RowCounts(), Counter[str](), Counter[str]()
+    tied: np.ndarray | float = 0.0
 
     def scored() -> Iterator[Scored]:
-        nonlocal row_counts
+        nonlocal row_counts, tied
         for block in blocks:
             assert block.label is not None
             row_counts += RowCounts.of(block)
@@ -54,6 +60,8 @@ def assess(
                 {scorer.spec.numbers[i].name: int(block.n_missing[i]) for i in np.flatnonzero(block.n_missing)}
             )
             label, weight = scorer.classes.indices(block.label), block.sample_weight
+            if with_label_sums:
+                tied += label_sums(block, scorer, label)
             if negative_rate != 1:
                 weight = np.where(label == 0, 1 / negative_rate, 1) * (1 if weight is None else weight)
             margin = scorer.margin(rows)
@@ -67,4 +75,4 @@ def assess(
             yield scores
 
     sums = tally(scored(), len(scorer.classes))
-    return Assessment(sums, row_counts, unseen, imputed)
+    return Assessment(sums, row_counts, unseen, imputed, tied)

@@ -94,6 +94,7 @@ def encode(model: FittedModel) -> bytes:
         "adjustment": writer.stored(model.adjustment),
         "means": writer.stored(model.means),
         "posterior": writer.stored(model.posterior),
+        "label_sums": model.label_sums,
         "mean_offset": model.mean_offset,
         "reference_columns": writer.stored(np.array(references.columns, np.int64)),
         "reference_class": references.first_class,
@@ -135,7 +136,9 @@ def decode(content: bytes, name: object) -> FittedModel:
         read_spec = ReadSpec(**{key: saved[key] for key in keys}, **optional)
         inference = _symmetric(saved["covariance"]), saved.get("means"), saved.get("mean_offset", 0.0), adjustment
         table, posterior = contents.table, saved.get("posterior")
-        return FittedModel(scorer, read_spec, contents.result(), references, table, *inference, posterior)
+        return FittedModel(
+            scorer, read_spec, contents.result(), references, table, *inference, posterior, saved.get("label_sums", {})
+        )
 
 
 def _upper_half(matrix: np.ndarray) -> np.ndarray:

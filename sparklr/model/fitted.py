@@ -63,3 +63,5 @@ class FittedModel:
             names = tuple(name for name in levels if self.read_spec.types.get(name) == "float")
             if names != self.scorer.float32_levels:
                 object.__setattr__(self, "scorer", replace(self.scorer, float32_levels=names))
+
+    label_sums: dict[str, float] = field(default_factory=dict)  # of a maximum-likelihood fit; see `label_sums`

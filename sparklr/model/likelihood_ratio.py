@@ -24,6 +24,7 @@ def likelihood_ratio_test(larger: FittedModel, smaller: FittedModel) -> ChiSquar
             "Call `lr_test` on the larger of two nested models."
         )
     _refuse_other_terms(larger, smaller)
+    _refuse_moved_labels(larger, smaller)
     if (statistic := reduced.deviance - full.deviance) < -_ROUNDING * full.null_deviance:
         raise InputError("The smaller model fits better than this one, so they are not nested fits of the same rows.")
     return ChiSquaredTest.of(max(statistic, 0), df)
@@ -95,6 +96,15 @@ def _refuse_other_terms(larger: FittedModel, smaller: FittedModel) -> None:
             "A likelihood ratio needs both models fitted to the same rows, but they had different values of "
             f"{listing(names.filter(pa.array(differs)).to_pylist())}."
         )
+
+
+def _refuse_moved_labels(larger: FittedModel, smaller: FittedModel) -> None:
+    for name, total in smaller.label_sums.items():
+        if not np.isclose(total, larger.label_sums.get(name, total), _ROUNDING, _ROUNDING * larger.result.rows):
+            raise InputError(
+                "A likelihood ratio needs both models fitted to the same rows, but their labels go with different "
+                f"values of {name.partition(' ')[2]!r}."
+            )
 
 
 def _columns(fitted: FittedModel) -> tuple[pa.Array, np.ndarray]:

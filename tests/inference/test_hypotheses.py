@@ -181,3 +181,11 @@ def test_a_cluster_for_each_row_gives_a_penalised_model_its_sandwich():
     data, formula = columns_of(matrix) | {"label": label, "c": np.arange(800)}, "label ~ s(x0) + x1"
     clustered, robust = fit(data, formula=formula, cluster="c"), fit(data, formula=formula, std_errors="robust")
     assert column(clustered, "std_error") == approx(column(robust, "std_error"), 1e-3, nan_ok=True)
+
+
+@pytest.mark.parametrize("term", ["age", "C(race)"])
+def test_a_likelihood_ratio_refuses_permuted_labels(model, term, tmp_path):
+    fit(BIRTHS.assign(low=BIRTHS["low"].to_numpy()[::-1]), formula=f"low ~ {term}").save(tmp_path)
+    with pytest.raises(InputError, match="labels go with different values"):
+        model.lr_test(sparklr.load(tmp_path))
+    assert model.lr_test(fit(BIRTHS[::-1], 3, formula=f"low ~ {term}", positive=0)).statistic > 0
