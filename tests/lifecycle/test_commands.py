@@ -48,7 +48,7 @@ def test_a_rejection_is_an_error_only_when_asked_for(site, capsys):
 
 @pytest.mark.parametrize(
     ("given", "named"),
-    [(["--time", "t"], "`features`"), (["--features", "x"], "--time"), (["--id", "k"], "`features`")],
+    [(["--time", "t"], "--features"), (["--features", "x"], "--time"), (["--id", "k"], "--features")],
 )
 def test_features_and_a_holdout_are_required(tmp_path, capsys, given, named):
     assert run(["retrain", "--data", "x.csv", "--store", str(tmp_path / "s"), "--run-id", "1", *given]) == 2

@@ -119,7 +119,7 @@ def test_an_id_holdout_is_left_out_of_the_features(spark, path):
         ({"label": "nope > 1"}, "neither a column nor valid SQL"),
         ({"label": "cast(`Mode ``x``` as int) > 1", "features": "rank"}, "'(bus|car)'|0 rows"),
         ({"label": "delay", "features": "rank"}, "looks continuous"),
-        ({"label": "late"}, "'trip_id' looks like an id.* exclude=.*trip_id"),
+        ({"label": "late"}, "'trip_id' looks like an id.*`exclude=.*trip_id"),
         ({"label": "late", "features": "rnak"}, "'rnak' is not in the data"),
         ({"label": "late", "features": "at"}, "'at' is a date or time"),
         ({"label": "late", "features": "late"}, "cannot also be a feature"),
