@@ -166,7 +166,7 @@ def _fingerprint(block: Block, keyed: bool) -> None:
 
 
 def row_hashes(block: Block) -> np.ndarray:
-    """Hash all that each row holds. Checkpoints are split_rows by the sum of these, so they must never change."""
+    """Hash all that each row holds. Checkpoints are matched by the sum of these, so they must never change."""
     hashes = [hash_rows(Dense(block.numbers, np.arange(block.numbers.shape[1])))]
     hashes += [hash_rows(vectors.part, vectors.names) for vectors in block.vectors]
     hashes += [hash_text(coded.levels)[coded.codes] for coded in (block.label, *block.categories) if coded is not None]
