@@ -1,7 +1,7 @@
 """Weighted Gram matrices ``Xᵀ diag(w) X``, which are the costly part of a Hessian."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice, pairwise
 
 import numpy as np
@@ -17,6 +17,8 @@ _DENSE_SHARE, _FEW_KNOTS = 0.12, 8
 # The products of each two columns should stay in the CPU's cache.
 _PAIRED_WIDTH, _PAIRED_ROWS = 100, 256
 _WEIGHTS_AT_ONCE = 1 << 21
+# So should the weighted rows, unless they are so wide that each one is multiplied many times anyway.
+_CACHED_VALUES, _CACHED_WIDTH = 1 << 16, 128
 
 
 def uses_column_pairs(n_outputs: int, width: int) -> bool:
@@ -34,18 +36,29 @@ class Gram:
         for part in design.parts:
             (dense if _is_full(part) else curves if isinstance(part, Hats) else scattered).append(part)
         self._hats = next((part for part in curves if isinstance(part, Hats)), None)
-        self._dense: np.ndarray = np.concatenate([_transposed(part) for part in dense], dtype=dtype)
-        self._scaled = np.empty_like(self._dense)
+        self._full, self._n_rows, self._dtype = [_transposed(part) for part in dense], design.n_rows, dtype
+        self._starts = np.cumsum([0, *map(len, self._full)]).tolist()
         self._sparse = sparse.hstack([part.matrix for part in scattered], format="csr") if scattered else None
         self._sparse_transposed = None if self._sparse is None else self._sparse.T.tocsr()
         columns = np.concatenate([part.columns for part in dense + scattered + curves])
         in_order = np.array_equal(columns, np.arange(len(columns)))
         self._where = (slice(len(columns)),) * 2 if in_order else np.ix_(columns, columns)
 
+    @cached_property
+    def _dense(self) -> np.ndarray:
+        return np.concatenate(self._full, dtype=self._dtype)
+
+    @cached_property
+    def _scaled(self) -> np.ndarray:
+        """Room for some of the weighted rows, laid out as most of their values are."""
+        width, by_rows = self._starts[-1], not max(self._full, key=len)[:1].flags.c_contiguous
+        n_rows = min(_CACHED_VALUES // width, self._n_rows) if width <= _CACHED_WIDTH else self._n_rows
+        return np.empty((width, max(n_rows, 1)), self._dtype, "F" if by_rows else "C")
+
     def add(self, blocks: Curvature, out: np.ndarray) -> None:
         """Add the product for each ``(k, m, w)`` to ``out[k, :, m]``."""
-        if self._sparse is None and self._hats is None and uses_column_pairs(len(out), len(self._dense)):
-            while some := list(islice(blocks, max(_WEIGHTS_AT_ONCE // self._dense.shape[1], 1))):
+        if self._sparse is None and self._hats is None and uses_column_pairs(len(out), self._starts[-1]):
+            while some := list(islice(blocks, max(_WEIGHTS_AT_ONCE // self._n_rows, 1))):
                 firsts, seconds, weights = zip(*some, strict=True)
                 for k, m, product in zip(firsts, seconds, self._paired_products(weights), strict=True):
                     out[k, :, m][self._where] += product
@@ -83,13 +96,17 @@ class Gram:
         return product
 
     def _dense_product(self, weight: np.ndarray) -> np.ndarray:
-        dense, scaled = self._dense, self._scaled
         negative = weight.min() < 0
         if negative and weight.max() > 0:
-            return np.multiply(dense, weight, out=scaled) @ dense.T
-        # A matrix times its own transpose takes half the work of a general product.
-        np.multiply(dense, np.sqrt(np.abs(weight)).astype(dense.dtype), out=scaled)
-        product = scaled @ scaled.T
+            return np.multiply(self._dense, weight, dtype=self._dtype) @ self._dense.T
+        root, (width, step) = np.sqrt(np.abs(weight)), self._scaled.shape
+        product = np.zeros((width, width))
+        for first in range(0, self._n_rows, step):
+            rows, scaled = slice(first, first + step), self._scaled[:, : self._n_rows - first]
+            for part, (start, end) in zip(self._full, pairwise(self._starts), strict=True):
+                np.multiply(part[:, rows], root[rows], out=scaled[start:end], casting="same_kind")
+            # A matrix times its own transpose takes half the work of a general product.
+            product += scaled @ scaled.T
         return -product if negative else product
 
 

@@ -167,19 +167,17 @@ def _weighted(values: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
 def _cache_sized(
     blocks: Iterable[Rows], shift: np.ndarray | None, shape: tuple[int, ...], hessian_outputs: int
 ) -> Iterator[Rows]:
-    """Split the blocks so that their margins, and for a Hessian their rows too, fit in a core's cache.
+    """Split the blocks so that their margins, and the weights of a softmax's Hessian, fit in a core's cache.
 
     ``hessian_outputs`` is the largest number of outputs among the requests for a Hessian, or 0.
     """
     n_outputs, width = shape
     for block in blocks:
         rows = block.shifted(shift)
-        if not hessian_outputs:
-            yield from rows.split(max(_CACHED_VALUES // n_outputs, 512))
-        elif uses_column_pairs(hessian_outputs, width):
+        if uses_column_pairs(hessian_outputs, width):
             yield from rows.split(4096)
-        elif width <= 128 and all(isinstance(part, Dense) for part in rows.design.parts):
-            yield from rows.split(max(_CACHED_VALUES // width, 768))
+        elif not hessian_outputs or (width <= 128 and all(isinstance(part, Dense) for part in rows.design.parts)):
+            yield from rows.split(max(_CACHED_VALUES // n_outputs, 512))
         else:
             yield rows
 
