@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from operator import is_
 
 import numpy as np
 
@@ -25,6 +26,8 @@ from sparklr.objective.kernel import Derivatives, LossRequest, loss_gradient_hes
 _COMMON = 300
 # A sample measures a column's correlations if it has this many of its rows.
 _SAMPLED_ROWS = 40
+# With fewer rows than this for each coefficient, a sample's Hessian is mostly noise.
+_FEWEST_PER_COEFFICIENT = 5
 _ROWS_PER_COEFFICIENT, _FEWEST_ROWS = 30, 20_000
 
 
@@ -64,7 +67,7 @@ def _expansion(engine: Engine, estimate: Estimate, share: np.ndarray, exact: boo
     narrow = np.count_nonzero(share) * per_column <= NARROW
     sample = None if exact else _sample(engine, narrow)
     n_sampled = np.inf if sample is None or narrow else univariate.ROWS
-    columns = _commonest(share, per_column, _SAMPLED_ROWS / n_sampled, narrow)
+    columns = _commonest(share, per_column, n_sampled, narrow)
     gradients, hessians = zip(*(_derivatives(sample or dataset.rows, *each, columns) for each in by_loss), strict=True)
     expansion = Expansion.whole(np.zeros_like(coef), columns, np.array(hessians))
     smooth = formulation.bounds is None and not formulation.l1.any()
@@ -100,10 +103,10 @@ def _sample(engine: Engine, narrow: bool) -> Aggregator | None:
     return engine.sample or (engine.draw(n_rows, rare_columns=True) if engine.dataset.n_rows > 2 * n_rows else None)
 
 
-def _commonest(share: np.ndarray, n_contrasts: int, least: float, narrow: bool) -> np.ndarray:
+def _commonest(share: np.ndarray, n_contrasts: int, n_sampled: float, narrow: bool) -> np.ndarray:
     """Return the columns over which the Hessian is whole."""
-    common = np.flatnonzero(share > least)
-    most = max(min(int(np.sum(share > 0.5)) + _COMMON // n_contrasts, NARROW // n_contrasts), 1)
+    common, room = np.flatnonzero(share > _SAMPLED_ROWS / n_sampled), min(NARROW, n_sampled / _FEWEST_PER_COEFFICIENT)
+    most = max(min(int(np.sum(share > 0.5)) + _COMMON // n_contrasts, int(room) // n_contrasts), 1)
     if narrow or len(common) <= most:
         return common
     return np.union1d(0, common[np.argpartition(-share[common], most)[: most - 1]])
@@ -124,13 +127,20 @@ def _derivatives(data: Aggregator, loss: Loss, coef: np.ndarray, columns: np.nda
 def _by_column(blocks: Iterable[Rows], by_loss: list[tuple[Loss, np.ndarray]]) -> np.ndarray:
     """Sum the gradient, the Hessian's diagonal, and the Hessian's row for the intercept."""
     sums = np.zeros((3, sum(len(coef) for _, coef in by_loss), by_loss[0][1].shape[1]))
+    of_indicators = np.zeros_like(sums[0])
     for rows in blocks:
         residual = np.concatenate([loss.evaluate(rows.margin(coef), rows.label)[1] for loss, coef in by_loss])
         # A residual's size is p or 1 - p.
         curvature = np.abs(residual) * (1 - np.abs(residual)) * rows.weights
         rows.design.add_gradient(residual * rows.weights, sums[0])
-        rows.design.squared().add_gradient(curvature, sums[1])
-        rows.design.add_gradient(curvature, sums[2])
+        squared = rows.design.squared()
+        # Indicators are their own squares, so one product serves both sums.
+        if all(map(is_, squared.parts, rows.design.parts)):
+            rows.design.add_gradient(curvature, of_indicators)
+        else:
+            squared.add_gradient(curvature, sums[1])
+            rows.design.add_gradient(curvature, sums[2])
+    sums[1:] += of_indicators
     return sums
 
 
