@@ -30,6 +30,9 @@ from sparklr.tables.base import Kind, Table
 if TYPE_CHECKING:
     from sparklr.spark.passes.blocks import SparkBlocks
 
+# The function that counts a type's units since 1970, and the microseconds in one.
+_SINCE_EPOCH = {"timestamp": ("unix_micros", 1), "date": ("unix_date", 86_400 * 10**6)}
+
 
 def kind_of(data_type: T.DataType) -> Kind:
     return Kind.of(data_type.simpleString())
@@ -100,6 +103,16 @@ class Selection(Table):
             ranges = self.time_ranges(name) if self.parquet else time_ranges(self._input_files(), self.spelling(name))
             return [(group.earliest, group.latest) for group in ranges]
         return []
+
+    def latest_time(self, name: str, label: str) -> float | None:
+        function, unit = _SINCE_EPOCH.get(self.sql_type(name), (None, 1))
+        if function is None or ((self.parquet or self.plain) and self.stored([name, label]) is not None):
+            return None
+        unlabelled = sql.missing(f"c{self.position(label)}", self.kind(label) is Kind.NUMBER)
+        with explained():
+            rows = self.by_position().where(f"not {unlabelled}")
+            [[latest]] = rows.selectExpr(f"{function}(max(c{self.position(name)}))").collect()
+        return None if latest is None else float(latest * unit)
 
     def _input_files(self) -> list[Extent]:
         """List the Parquet files under the query, with their folders' values as text."""

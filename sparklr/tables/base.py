@@ -89,6 +89,10 @@ class Table(ABC):
         """Return hints, had without reading rows, of the earliest and latest microsecond in each part of the table."""
         return []
 
+    def latest_time(self, name: str, label: str) -> float | None:
+        """Return the last microsecond at which a row has a label, if the table can tell faster than a pass would."""
+        return None
+
     def sources(self, name: str) -> list[str]:
         """Return the table's columns that a column or expression is made from."""
         return self.derived[name][1] if name in self.derived else [self.spelling(name)]

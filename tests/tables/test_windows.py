@@ -89,3 +89,20 @@ def test_the_filter_on_text_keeps_whatever_may_be_in_the_window(spark):
     )
     start = (START + timedelta(1)).timestamp() * 1e6
     assert [row.t for row in Selection(frame).within(Window("t", start, start + 86_400e6)).frame.collect()] == kept
+
+
+@pytest.mark.parametrize("kind", ["date", "timestamp"])
+@pytest.mark.parametrize("unlabelled", ["null", "double('nan')"])
+def test_a_query_ends_at_its_last_labelled_row_as_a_local_table_does(spark, kind, unlabelled):
+    frame = spark.range(400).selectExpr(
+        f"{kind}(timestamp_seconds(id * 20000 - 4000000)) t",
+        "sin(id) x",
+        f"if(id > 350, {unlabelled}, double(pmod(hash(id), 2))) y",
+    )
+    job = {"label": "y", "time": "t", "holdout": "9d"}
+    times = frame.selectExpr("unix_micros(t)" if kind == "timestamp" else "unix_date(t)").collect()
+    arrow_type = pa.timestamp("us", "UTC") if kind == "timestamp" else pa.date32()
+    local = pa.Table.from_pylist([row.asDict() for row in frame.select("x", "y").collect()])
+    local = local.append_column("t", pa.array([t for (t,) in times], arrow_type))
+    on_spark, in_memory = (sparklr.fit(rows, **job).result for rows in (frame, local))
+    assert on_spark.rows == in_memory.rows and on_spark.holdout_metrics.rows == in_memory.holdout_metrics.rows > 30

@@ -55,6 +55,8 @@ def _latest(selection: Table, settings: FitSettings, since: float | None) -> flo
     """Return the latest time of a row that has a label. The newest rows often have none yet."""
     assert settings.time is not None
     recent = _recent_starts(selection, settings.time, settings.window) if since is None else [since]
+    if not recent and (known := selection.latest_time(settings.time, settings.label)) is not None:
+        return known
     for start in [*recent, None]:
         spec = ModelSpec((), settings.label, split=Split(settings.time, "time", Span(start), Span(0, 0)))
         with selection.blocks(spec, once=True) as blocks:
