@@ -9,7 +9,6 @@ import argparse
 import logging
 import shutil
 import tempfile
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -22,6 +21,7 @@ import pyarrow.parquet as pq
 from scipy.special import expit
 
 import sparklr
+from benchmarks.timing import medians
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 NUMBERS = [f"x{index}" for index in range(10)]
@@ -77,18 +77,22 @@ def timed(n_days: int, n_rows: int, folder: Path) -> dict[str, float]:
         pq.write_table(clicks(day, n_rows), data / f"{day:04}.parquet")
     job = NARROW | {"time": "day", "holdout": "1d"}
 
-    def run(store: str, end: int, incremental: bool) -> float:
-        started, as_of = time.perf_counter(), START + timedelta(end)
+    def run(store: str, end: int, incremental: bool) -> None:
+        as_of = START + timedelta(end)
         result = sparklr.retrain(
             data, store=folder / store, run_id=str(end), as_of=as_of, incremental=incremental, **job
         )
         assert result.promoted, result.reasons
         assert result.training.rows == n_rows * (end - 1 if result.prior is None else 1)
-        return time.perf_counter() - started
 
     run("daily", n_days, incremental=True)
-    shutil.copytree(folder / "daily", folder / "whole")
-    seconds = {"incremental": run("daily", n_days + 1, True), "refit": run("whole", n_days + 1, False)}
+
+    def from_champion(incremental: bool) -> None:
+        shutil.rmtree(folder / "copy", ignore_errors=True)
+        shutil.copytree(folder / "daily", folder / "copy")
+        run("copy", n_days + 1, incremental)
+
+    seconds = medians({"incremental": partial(from_champion, True), "refit": partial(from_champion, False)})
     return seconds | {"ratio": seconds["refit"] / seconds["incremental"]}
 
 

@@ -4,8 +4,7 @@ python -m benchmarks.inference [ROWS]
 """
 
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import pyarrow.parquet as pq
 import sparklr
 from benchmarks import sessions
 from benchmarks.objective import read
+from benchmarks.timing import medians
 from benchmarks.workloads import FOLDER, Workload
 from sparklr.cli.main import run
 
@@ -36,13 +36,6 @@ def clustered(n_rows: int) -> Workload:
     return Workload(f"clustered-{n_rows}", tables)
 
 
-def timed(name: str, call: Callable[[], Any]) -> tuple[float, Any]:
-    started = time.perf_counter()
-    answer = call()
-    print(f"{name:<32}{(seconds := time.perf_counter() - started):7.2f} s", flush=True)
-    return seconds, answer
-
-
 def glum_errors(path: str) -> np.ndarray:
     from glum import GeneralizedLinearRegressor
 
@@ -60,16 +53,20 @@ def score(data: str, *options: str) -> None:
 def main(n_rows: int = 5_000_000) -> None:
     path = clustered(n_rows).path
     some = f"{path}/part-000[0-3].parquet"
+    last: dict[str, Any] = {}
     with sessions.started("local"):
         # Untimed, so that no side pays for starting the JVM and its Python workers.
         sparklr.fit(f"{path}/part-0000.parquet", cluster="cluster").save(FOLDER / "clustered-model", overwrite=True)
         score(f"{path}/part-0000.parquet", "--explain", "4")
-        plain, _ = timed("fit", lambda: sparklr.fit(path, exclude="cluster"))
-        ours, model = timed("fit, clustered", lambda: sparklr.fit(path, cluster="cluster"))
-        scoring, _ = timed("score 40% of the rows", lambda: score(some))
-        explaining, _ = timed("the same with --explain 4", lambda: score(some, "--explain", "4"))
-    theirs, errors = timed("glum, clustered", lambda: glum_errors(path))
-    difference = np.abs(model.coefficients["std_error"].to_numpy() / errors - 1).max()
+        fits = {
+            "fit": lambda: sparklr.fit(path, exclude="cluster"),
+            "fit, clustered": lambda: last.update(ours=sparklr.fit(path, cluster="cluster").coefficients),
+            "glum, clustered": lambda: last.update(theirs=glum_errors(path)),
+        }
+        plain, ours, theirs = medians(fits).values()
+        scores = {"score 40% of the rows": lambda: score(some), "--explain 4": lambda: score(some, "--explain", "4")}
+        scoring, explaining = medians(scores).values()
+    difference = np.abs(last["ours"]["std_error"].to_numpy() / last["theirs"] - 1).max()
     print(f"Clustered errors cost {ours / plain:.2f}x the plain fit, and are {theirs / ours:.2f}x as fast as glum's.")
     print(f"They differ from glum's by up to {difference:.1e}. Reasons cost {explaining / scoring:.2f}x a plain score.")
 

@@ -10,7 +10,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -19,27 +18,13 @@ from pyspark.sql import SparkSession
 
 from benchmarks import rows, sparse, tables, workloads
 from benchmarks.floor import floor
-from benchmarks.objective import Answer, objective
-from benchmarks.rows import OUTPUT, Row, Sides, against_all, from_frame, from_path
+from benchmarks.objective import objective
+from benchmarks.rows import OUTPUT, Row, against_all, from_frame, from_path
 from benchmarks.sessions import started
+from benchmarks.timing import timed_in_turns
 
 RESULTS = workloads.FOLDER / "results.json"
 ROWS = [*rows.ROWS, *sparse.ROWS, *tables.ROWS, *sparse.SCALING]
-# Once it has the row's least number of runs, a side stops at this many, or when it has used this many seconds.
-MOST_RUNS, PATIENCE = 5, 6.0
-
-
-def timed_in_turns(sides: Sides, least_runs: int) -> dict[str, tuple[list[float], Answer]]:
-    """The sides take turns, in alternating order, so that neither a slow minute nor a cold JVM falls on only one."""
-    seconds: dict[str, list[float]] = {name: [] for name in sides}
-    answers = {}
-    for turn in range(MOST_RUNS):
-        for name in reversed(sides) if turn % 2 else sides:
-            if turn < least_runs or sum(seconds[name]) < PATIENCE:
-                start = time.perf_counter()
-                answers[name] = sides[name]()
-                seconds[name].append(time.perf_counter() - start)
-    return {name: (seconds[name], answers[name]) for name in sides}
 
 
 def measure(spark: SparkSession, row: Row, only: list[str] | None, least_runs: int | None = None) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from scipy.special import expit
 import sparklr
 from benchmarks.scale import peak_memory
 from benchmarks.sessions import started
+from benchmarks.timing import medians
 from sparklr.tables.arrow import LocalBlocks
 
 BAM = """
@@ -59,11 +61,10 @@ def curves(share: float, folder: Path) -> None:
     frame = curved(int(2e6 * share), 20).drop(columns="g")
     with started("local"):
         for where, data in (("Spark", written(frame, folder)), ("memory", frame)):
-            sparklr.fit(data, label="y")
-            linear, _ = timed(sparklr.fit, data, label="y")
-            smooth, model = timed(sparklr.fit, data, label="y", smooth=True)
-            print(f"{len(frame):,} x 20 in {where}: linear {linear:.1f} s, smooth {smooth:.1f} s", end=" ")
-            print(f"({smooth / linear:.1f}x) in {model.result.passes} passes")
+            fit = partial(sparklr.fit, data, label="y")
+            print(f"{len(frame):,} x 20 in {where}, in {fit(smooth=True).result.passes} passes")
+            linear, smooth = medians({"linear": fit, "smooth": partial(fit, smooth=True)}).values()
+            print(f"  {smooth / linear:.1f}x")
 
 
 def mgcv(share: float, folder: Path) -> None:
