@@ -35,10 +35,6 @@ class Distribution:
         places = np.searchsorted(below, shares * self.weight.sum() * (1 - 1e-12))
         return np.append(self.values, self.largest)[places]
 
-    def of_distinct(self, shares: np.ndarray) -> np.ndarray:
-        """Return quantiles in which each value counts once, or, if they are very many, each occupied cell."""
-        return Distribution(self.values, np.ones(len(self.values)), self.largest).of_rows(shares)
-
 
 @dataclass(frozen=True)
 class Quantiles:

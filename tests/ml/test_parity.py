@@ -135,13 +135,18 @@ def test_constant_and_empty_positions_get_zero(spark, intercept):
     rows = [
         (Vectors.sparse(1000, {3: row[0], 500: 7.0, 999: row[1]}), y) for row, y in zip(x, label.tolist(), strict=True)
     ]
-    frame = spark.createDataFrame(rows, ["features", "label"]).coalesce(1).cache()
-    lower = Matrices.dense(1, 1000, [-0.1] * 1000)
-    params = {"regParam": 0.01, "fitIntercept": intercept, "lowerBoundsOnCoefficients": lower, **TIGHT}
-    mllib, ours = (estimator(**params).fit(frame) for estimator in BOTH)
-    frame.unpersist()
-    assert ours.coefficients[500] == 0
-    assert stacked(ours) == pytest.approx(stacked(mllib), abs=1e-4)
+    # MLlib gets the two columns that vary. On all of them, its bounded solver fails an assertion of its own.
+    narrow = [(Vectors.dense(row[:2]), y) for row, y in zip(x, label.tolist(), strict=True)]
+
+    def fitted(estimator, rows, width):
+        lower = Matrices.dense(1, width, [-0.1] * width)
+        params = {"regParam": 0.01, "fitIntercept": intercept, "lowerBoundsOnCoefficients": lower, **TIGHT}
+        return estimator(**params).fit(spark.createDataFrame(rows, ["features", "label"]).coalesce(1))
+
+    mllib, ours = map(fitted, BOTH, (narrow, rows), (2, 1000))
+    coef = ours.coefficients.toArray()
+    assert not np.delete(coef, [3, 999]).any()
+    assert [*coef[[3, 999]], ours.intercept] == pytest.approx([*mllib.coefficients, mllib.intercept], abs=1e-4)
 
 
 @pytest.mark.slow
