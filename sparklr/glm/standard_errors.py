@@ -6,10 +6,11 @@ import numpy as np
 
 from sparklr.data.aggregator import Mapped
 from sparklr.data.rows import Rows
+from sparklr.errors import listing
 from sparklr.glm.engine import Engine
 from sparklr.glm.estimate import Estimate
 from sparklr.glm.formulation import Formulation
-from sparklr.inference.clustered import Clustering
+from sparklr.inference.clustered import CLUSTERS_PER_LEVEL, Clustering
 from sparklr.inference.covariance import Covariance, covariance_at
 from sparklr.inference.wald import ChiSquaredTest, shrunk_wald_test, wald_test
 from sparklr.linalg.design import Design
@@ -19,7 +20,7 @@ from sparklr.objective.blocks import PenaltyBlock
 from sparklr.objective.quadratic import cholesky_damped
 from sparklr.solvers.run import Stop
 from sparklr.terms.base import FittedTerm
-from sparklr.terms.ops import Interpolate
+from sparklr.terms.ops import Indicators, Interpolate
 
 # Operations per core for one exact Hessian, above which `auto` goes without: about a minute's work.
 _AFFORDABLE = 2e12
@@ -112,13 +113,24 @@ class Uncertainty:
                 f"There are only {clusters} clusters. With fewer than {_FEW_CLUSTERS}, clustered errors tend to be "
                 "too small, and so do the p-values."
             )
+        if unmeasured := self._unmeasured_terms():
+            notes.append(
+                f"Some coefficients of {listing(unmeasured)} have no error or test: their rows lie in one cluster, or "
+                f"for a random or shrunk level in fewer than {CLUSTERS_PER_LEVEL}, which cannot show their variance."
+            )
         if lost := max(part.lost for part in self.parts):
             notes.append(
                 f"The clusters show no variance in {lost:,} combination{'s' * (lost > 1)} of the coefficients. Either "
-                "they are fewer than the coefficients, or a term applies to one cluster alone, and its error is too "
-                "small."
+                "they are fewer than the coefficients, or a term applies to one cluster alone, and errors against it "
+                "are too small."
             )
         return notes
+
+    def _unmeasured_terms(self) -> list[str]:
+        encoder = self.estimate.formulation.dataset.encoder
+        flags = [part.unmeasured for part in self.parts if part.unmeasured is not None]
+        terms = zip(encoder.terms, encoder.spans, strict=True)
+        return [term.name for term, span in terms if any(each[span].any() for each in flags)]
 
 
 def _root_of(block: PenaltyBlock) -> np.ndarray:
@@ -140,8 +152,13 @@ def uncertainty_of(engine: Engine, estimate: Estimate) -> Uncertainty | str:
         return "The bounds shape the estimates, so the usual errors would mislead."
     if dataset.spec.cluster is not None:
         count, room = dataset.statistics.clusters.estimate, dataset.blocks.bulk_bytes
-        clustering = Clustering(count, dataset.n_rows, dataset.stats.share, room)
+        levels = np.zeros(dataset.encoder.width, bool)
+        for span, _ in dataset.encoder.placed(Indicators):
+            levels[span] = formulation.in_blocks[span]
+        clustering = Clustering(count, dataset.n_rows, dataset.stats.share, room, levels)
     parts = [covariance_at(each, is_sandwich(engine), clustering) for each in estimate.optima]
+    if dataset.prior is not None:
+        parts = [replace(part, determined=part.determined & ~estimate.separated) for part in parts]
     return Uncertainty(estimate, parts if is_sandwich(engine) else _with_free_lines(estimate, parts))
 
 

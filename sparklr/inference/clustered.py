@@ -27,6 +27,8 @@ _MANY_VALUES = 1 << 22
 _WAITING_VALUES, _WAITING_PIECES = 1 << 23, 256
 _SPARSE_SHARE = 0.15
 _CHUNK = 1 << 14
+# A shrunk level's variance is measured by its own clusters. With this many, a 95% interval covers about 94%.
+CLUSTERS_PER_LEVEL = 30
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Clustering:
     n_rows: int
     shares: np.ndarray  # of the rows in which each column is stored
     pass_bytes: int  # of the sums that one pass should return
+    levels: np.ndarray  # flags the columns of random effects and shrunk categories
 
     @property
     def fill(self) -> float:
@@ -44,10 +47,21 @@ class Clustering:
         return float(np.minimum(self.shares * self.n_rows / self.count, 1).mean())
 
 
+@dataclass(frozen=True)
+class ClusterProducts:
+    products: np.ndarray
+    count: int
+    spans: np.ndarray  # for each column, the clusters that have a score in it, counted up to `CLUSTERS_PER_LEVEL`
+    nested: np.ndarray  # flags the shrunk levels that lie within one cluster
+
+
 def cluster_products(
     data: Aggregator, scores: "Scores", root: np.ndarray, clustering: Clustering, well_conditioned: bool
-) -> tuple[np.ndarray, int]:
-    """Return ``root (Σ s sᵀ) rootᵀ`` and the number of clusters. The rows of ``root`` are changes to a point."""
+) -> ClusterProducts:
+    """Return ``root (Σ s sᵀ) rootᵀ``. The rows of ``root`` are changes to a point.
+
+    The penalty of a level within one cluster belongs to that cluster, and cancels its score for the level.
+    """
     free = scores.objective.coordinates.free
     whitening = np.zeros((free.size, len(root)))
     whitening[free.ravel()] = root.T
@@ -59,13 +73,30 @@ def cluster_products(
     # Whitening before the product keeps the digits of collinear columns, but costs a product of its own.
     whiten_first = not (well_conditioned or scores.scattered)
     products, count = np.zeros((len(root) if whiten_first else free.size,) * 2), 0
+    # Which levels are nested is known only at the end, so the products with their scores are kept to take out then.
+    levels = np.flatnonzero(np.tile(clustering.levels, len(free)) & whiten_first)
+    of_levels, with_levels = np.zeros((len(levels),) * 2), np.zeros((len(levels), len(root)))
+    spans = np.zeros(free.shape, int)
     for index in range(n_passes):
         keys, sums = data.aggregate(sum_by_cluster, scores, index, n_passes, nbytes=int(nbytes / n_passes)).merged()
         count += len(keys)
         for start in range(0, len(keys), _CHUNK):
             chunk = sums[start : start + _CHUNK].astype(np.float64)
-            products += _gram(chunk @ whitening if whiten_first else chunk)
-    return products if whiten_first else whitening.T @ products @ whitening, count
+            if spans[free].min() < CLUSTERS_PER_LEVEL:
+                spans += np.reshape((chunk != 0).sum(axis=0), free.shape)
+            products += _gram(whitened := chunk @ whitening if whiten_first else chunk)
+            if len(levels):
+                of_levels += _gram(chunk[:, levels])
+                with_levels += chunk[:, levels].T @ whitened
+    nested = clustering.levels & (spans.max(axis=0) == 1)
+    dropped = np.tile(nested, len(free))
+    if whiten_first:
+        own = whitening[levels] * dropped[levels, None]
+        products += own.T @ (of_levels @ own - with_levels) - with_levels.T @ own
+    else:
+        whitening[dropped] = 0
+        products = whitening.T @ products @ whitening
+    return ClusterProducts(products, count, spans.max(axis=0), nested)
 
 
 def _gram(values: Any) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sparklr.data.aggregator import Mapped
 from sparklr.data.rows import Rows
-from sparklr.inference.clustered import Clustering, Scores, cluster_products
+from sparklr.inference.clustered import CLUSTERS_PER_LEVEL, Clustering, ClusterProducts, Scores, cluster_products
 from sparklr.inference.optimum import Optimum, moved_by
 from sparklr.objective.basis import QuadraticModel
 from sparklr.objective.coordinates import Coordinates
@@ -35,6 +35,7 @@ class Covariance:
     lost: int = 0  # directions in which the clusters were too few, or too alike, to show any variance
     bread: np.ndarray | None = None  # of a penalised sandwich: the `root` that the inverse Hessian alone would have
     widening: np.ndarray | None = None  # more rows of `root`, which count in errors and intervals but not in tests
+    unmeasured: np.ndarray | None = None  # flags the columns whose rows lie in too few clusters to show a variance
 
     @cached_property
     def widened(self) -> np.ndarray:
@@ -70,13 +71,13 @@ def covariance_at(optimum: Optimum, sandwich: bool, clustering: Clustering | Non
         model, root = newton.differentiator.conditioned(model, np.zeros(len(model.basis), bool))
     if root is None or model.null.all():
         return Covariance(np.zeros((0, *coordinates.free.shape)), np.zeros_like(coordinates.free))
-    live, clusters = np.flatnonzero(~model.null), None
+    live = np.flatnonzero(~model.null)
     amounts = np.zeros((len(root), len(model.basis)))
     amounts[:, live] = root
     changes = model.basis.expand(amounts) / np.sqrt(model.weight)
     bread = _in_units(changes, coordinates) if sandwich and objective.penalty.blocks is not None else None
     if clustering is not None:
-        changes, clusters = _clustered(optimum, model, root, changes, clustering)
+        changes, sums = _clustered(optimum, model, root, changes, clustering)
     elif sandwich:
         rows = Mapped(data, partial(_by_table_row, objective, model.point))
         differentiator = replace(newton.differentiator, data=rows, derivatives=Derivatives.SCORE_PRODUCTS)
@@ -84,7 +85,13 @@ def covariance_at(optimum: Optimum, sandwich: bool, clustering: Clustering | Non
         changes = cholesky_damped(root @ products @ root.T).T @ changes
     flat = moved_by(model.basis.expand(np.eye(len(model.basis))[model.null]), objective)
     determined = coordinates.free & ~flat & ~optimum.separated
-    return Covariance(_in_units(changes, coordinates), determined, clusters, len(root) - len(changes), bread)
+    if clustering is None:
+        return Covariance(_in_units(changes, coordinates), determined, bread=bread)
+    unmeasured = determined.any(axis=0) & (sums.spans < np.where(clustering.levels, CLUSTERS_PER_LEVEL, 2))
+    lost = max(len(root) - len(changes) - int(coordinates.pick(sums.nested).sum()), 0)
+    return Covariance(
+        _in_units(changes, coordinates), determined & ~unmeasured, sums.count, lost, bread, None, unmeasured
+    )
 
 
 def _in_units(changes: np.ndarray, coordinates: Coordinates) -> np.ndarray:
@@ -93,23 +100,22 @@ def _in_units(changes: np.ndarray, coordinates: Coordinates) -> np.ndarray:
 
 def _clustered(
     optimum: Optimum, model: QuadraticModel, root: np.ndarray, changes: np.ndarray, clustering: Clustering
-) -> tuple[np.ndarray, int]:
+) -> tuple[np.ndarray, ClusterProducts]:
     """Turn ``changes``, the factor of the model's own covariance, into that of the clustered one."""
     mean_weight, curvature = model.weight / clustering.n_rows, model.hessian.diagonal()[~model.null]
     ordinary = not len(model.basis.replaced) and np.abs(np.log10(curvature)).max() < 30
     well_conditioned = ordinary and ((root**2).sum(axis=0) * curvature).max() < _INFLATION
     # The scores are scaled as if the mean weight were 1.
     scores, whitening = Scores(optimum.objective, model.point, 1 / mean_weight), changes * np.sqrt(mean_weight)
-    products, count = cluster_products(
-        optimum.newton.differentiator.data, scores, whitening, clustering, well_conditioned
-    )
-    products *= count / (count - 1)
+    sums = cluster_products(optimum.newton.differentiator.data, scores, whitening, clustering, well_conditioned)
+    products = sums.products * sums.count / (sums.count - 1)
     if (blocks := optimum.objective.penalty.blocks) is not None:
         # As in the sandwich of single rows, a penalty counts as further observations.
+        whitening = whitening * ~optimum.objective.coordinates.pick(sums.nested)
         products += whitening @ blocks.hessian @ whitening.T * (clustering.n_rows * blocks.observation / mean_weight)
     variances, axes = np.linalg.eigh(products)
     varied = variances > _NO_VARIANCE * max(variances[-1], 1)
-    return (axes[:, varied] * np.sqrt(variances[varied] * mean_weight)).T @ changes, count
+    return (axes[:, varied] * np.sqrt(variances[varied] * mean_weight)).T @ changes, sums
 
 
 def _by_table_row(objective: Objective, point: np.ndarray, rows: Rows) -> Rows:

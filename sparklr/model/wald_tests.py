@@ -56,7 +56,10 @@ def linear_test(fitted: FittedModel, hypothesis: str | Sequence[str]) -> ChiSqua
     factors, covariance = equations[:, used], fitted.covariance[np.ix_(used, used)]
     if len(lacking := used[np.isnan(covariance.diagonal())]):
         names = dict.fromkeys(fitted.coefficients["term"].take(lacking).to_pylist())
-        raise InputError(f"There is no standard error for {listing(names)}, being separated, aliased or held at 0.")
+        clusters = "" if fitted.result.clusters is None else ", or as the clusters are too few"
+        raise InputError(
+            f"There is no standard error for {listing(names)}, being separated, aliased or held at 0{clusters}."
+        )
     if np.isnan(covariance).any():
         raise InputError(_ONE_VS_REST)
     estimates = factors @ fitted.coefficients["estimate"].to_numpy()[used] + equations[:, -1]
