@@ -249,3 +249,19 @@ def test_learning_settles_on_rare_labels_with_skewed_and_idle_features(seed):
     truth = np.mean(np.logaddexp(0, margin) - frame.y * margin)
     assert result.converged and not result.notes and result.passes < 25
     assert result.train_metrics.log_loss == approx(truth, rel=0.08)
+
+
+@pytest.mark.parametrize(
+    ("sentinels", "n_rows", "rate"),
+    [([-999], 1, 1), ([999], 2, 0), ([999], 40, 0.3), ([99], 40, 0.1), ([-1, 998, 999], 90, 0.5)],
+)
+def test_sentinels_leave_the_rest_of_a_curve_as_it_was(sentinels, n_rows, rate):
+    rng = np.random.default_rng(0)
+    age = rng.integers(15, 65, 600)
+    clean = pd.DataFrame({"age": age, "y": rng.random(600) < expit(0.07 * (age - 45))})
+    coded = pd.DataFrame({"age": np.resize(sentinels, n_rows), "y": np.arange(n_rows) < rate * n_rows})
+    models = [fit(rows, formula="y ~ s(age)") for rows in (clean, pd.concat([clean, coded]))]
+    before, after = (model.predict_proba(pd.DataFrame({"age": range(16, 64)}))[:, 1] for model in models)
+    assert after == approx(before, abs=0.03) and np.abs(np.diff(after, 2)).max() < 0.003
+    assert not models[1].result.notes
+    assert n_rows < 40 or models[1].predict_proba(coded)[:, 1].mean() == approx(rate, abs=0.06)

@@ -9,6 +9,9 @@ from sparklr.glm.dataset import Dataset
 from sparklr.terms.ops import Indicators, Interpolate
 
 _DIRECTIONS = {"up": 1, "down": -1}
+# A gap between knots is a break if it is this many times the usual one, and the rows beyond it are at their knot.
+_WIDE_GAP, _AT_KNOT = 6, 0.7
+_JUMP_ROWS = 5  # fewer cannot measure a jump, nor roughen the curve for want of one
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +71,10 @@ def learned_terms(dataset: Dataset, pinned: np.ndarray, covered: np.ndarray) -> 
             continue
         if isinstance(group, Interpolate):
             middle = len(columns) // 2
-            shapes = _curve_shapes(np.asarray(group.knots), stats.mean[columns], middle)
+            knots, shares = np.asarray(group.knots), stats.mean[columns]
+            breaks, below = _breaks(knots, shares, stats.deviation[columns]), shares.cumsum()[:-1]
+            jumps = breaks & (np.minimum(below, shares.sum() - below) * dataset.observations > _JUMP_ROWS)
+            shapes = _curve_shapes(knots, shares, middle, breaks, jumps)
             terms.append(
                 LearnedTerm(term.name, term.penalty, np.delete(columns, middle), shapes, anchor=span.start + middle)
             )
@@ -79,14 +85,32 @@ def learned_terms(dataset: Dataset, pinned: np.ndarray, covered: np.ndarray) -> 
     return terms
 
 
-def _curve_shapes(knots: np.ndarray, shares: np.ndarray, anchor: int) -> np.ndarray:
+def _breaks(knots: np.ndarray, shares: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    """Flag the wide, empty gaps between knots, such as that before an age of 999. A long tail's gaps have rows."""
+    gaps = np.diff(knots)
+    places = np.arange(len(gaps))
+    upper = places >= len(gaps) // 2
+    inner = gaps[np.where(upper, places - 1, places + 1)]
+    # A column that is only ever 0 or 1 has a mean square equal to its mean.
+    at_knot = shares**2 + deviations**2 > _AT_KNOT * shares
+    return (gaps / _WIDE_GAP > np.maximum(inner, np.median(gaps))) & at_knot[places + upper]
+
+
+def _curve_shapes(
+    knots: np.ndarray, shares: np.ndarray, anchor: int, breaks: np.ndarray, jumps: np.ndarray
+) -> np.ndarray:
     """Return the covariances of a random walk, a smooth bend and a straight line, over the knots but the anchor.
 
     The first two run over the knots' ranks, so that skew and outliers do not matter to them. As each has its own
     variance, a curve can be as rough as a staircase, or exactly the slope that a plain number would get.
+    The line leaves out the widest ``breaks``, and the ``jumps`` among them have a variance too. Otherwise only the
+    walk could reach a sentinel's effect, and it would be as rough everywhere else.
     """
     size, shares = len(knots), shares / shares.sum()
     ranks, walk = np.arange(size, dtype=float), np.tri(size, size - 1, -1)
+    gaps = np.diff(knots)
+    if (far := breaks & (gaps > gaps[~breaks].sum())).any():
+        knots = walk @ (gaps * ~far)
     low, high = knots[np.searchsorted(shares.cumsum(), [0.02, 0.98])]
     # The line levels off far outside the bulk of the rows, or one outlier would decide its slope.
     line = knots.clip(2 * low - high, 2 * high - low) if low < high else knots
@@ -94,8 +118,8 @@ def _curve_shapes(knots: np.ndarray, shares: np.ndarray, anchor: int) -> np.ndar
     rank_line = (ranks - shares @ ranks)[:, None]
     bend = np.maximum(ranks[:, None] - ranks[1:-1], 0)
     bend -= rank_line * ((shares * rank_line.T) @ bend) / (shares @ rank_line**2)
-    shapes = []
-    for factor in [walk, bend, line] if size > 2 else [walk]:
+    shapes, steps = [], [walk[:, jumps]] if jumps.any() else []
+    for factor in [*steps, walk, bend, line] if size > 2 else [walk]:
         spread = shares @ (factor - shares @ factor) ** 2
         anchored = np.delete(factor - factor[anchor], anchor, axis=0)
         shapes.append(anchored @ anchored.T / spread.sum())
