@@ -34,6 +34,7 @@ class Estimate:
     lines: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
     covariances: list[Covariance] | None = None  # one per loss, if they were found without `optima`
     prior: PriorRows | None = None
+    expanded_at: np.ndarray | None = None  # an update's optimum, if separated terms have been moved out from it
 
     @classmethod
     def of(cls, formulation: Formulation, runs: Sequence[SolverRun]) -> "Estimate":

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from operator import is_
 
 import numpy as np
@@ -15,7 +16,7 @@ from sparklr.glm.engine import Engine
 from sparklr.glm.estimate import Estimate
 from sparklr.glm.formulation import Formulation
 from sparklr.glm.plan import NARROW
-from sparklr.glm.updating import Update, contrasts_of
+from sparklr.glm.updating import Update, contrasts_of, rows_by_loss
 from sparklr.glm.wide import with_others_fixed
 from sparklr.model.fitted import FittedModel
 from sparklr.model.posterior import Expansion, KeptPenalty, Posterior, spread
@@ -47,8 +48,16 @@ def posterior_of(
         return Posterior(dataset.n_rows, weight, digest, stats.share, stats.deviation, expansion, *penalties, learned)
     old, kept = update.prior.posterior, update.penalties
     share = (old.weight * old.share + weight * stats.share) / kept.weight
-    new = _expansion(engine, estimate, share, exact=True)
-    expansion = new + update.expansion_at(estimate.coef).over(new.columns)
+    optimum = estimate.coef if estimate.expanded_at is None else estimate.expanded_at
+    new = _expansion(engine, replace(estimate, coef=optimum), share, exact=True)
+    expansion = new + update.expansion_at(optimum).over(new.columns)
+    if engine.plan.narrow:
+        first_seen = replace(estimate, separated=estimate.separated & ~update.prior.known)
+        expansion = _with_separated_levels(expansion, first_seen, contrasts_of(formulation, optimum))
+    if estimate.expanded_at is not None:
+        moves = contrasts_of(formulation, estimate.coef - optimum)[:, new.columns]
+        changes = expansion.hessian @ moves.reshape(len(expansion.hessian), -1, 1)
+        expansion.gradient[:, new.columns] += changes.reshape(moves.shape)
     rows, deviation = old.rows + dataset.n_rows, update.moments[1]
     return replace(kept, rows=rows, digest=digest, share=share, deviation=deviation, expansion=expansion)
 
@@ -81,18 +90,27 @@ def _expansion(engine: Engine, estimate: Estimate, share: np.ndarray, exact: boo
 
 
 def _with_separated_levels(expansion: Expansion, estimate: Estimate, coef: np.ndarray) -> Expansion:
-    """A level with one class has no curvature at its far-off estimate, so its rows would be forgotten.
+    """A level that lacks a class has no curvature at its far-off estimate, so its rows would be forgotten.
 
     Their loss is exponential. It is expanded instead where one row of the other class would be expected, where the
     curvature is one observation's and the expansion is least one unit further out.
     """
     dataset = estimate.formulation.dataset
-    if len(coef) > 1 or not (levels := estimate.separated & dataset.stats.indicator).any():
+    if not len(levels := np.flatnonzero((estimate.separated & dataset.stats.indicator)[expansion.columns])):
         return expansion
-    ridge = levels * float(dataset.class_totals.sum()) / dataset.observations
-    way_back = np.log(np.maximum(ridge / np.maximum(expansion.diagonal, 1e-300), np.e)) - 1
-    pull = ridge * np.sign(coef) * np.minimum(way_back, np.abs(coef))
-    return replace(expansion.with_ridge(ridge), gradient=expansion.gradient + pull)
+    observation = float(dataset.class_totals.sum()) / dataset.observations
+    hessian, gradient = expansion.by_contrast.copy(), expansion.gradient.copy()
+    for (loss, rows), place in product(enumerate(rows_by_loss(expansion)), levels):
+        column, own = expansion.columns[place], hessian[loss, :, place, :, place]
+        margins, curvatures = np.append(0, coef[rows, column]), np.append(own.sum(), own.diagonal())
+        classes, top = np.eye(len(margins)), margins.argmax()
+        # A class that the level has even once has about one observation's curvature.
+        for absent in np.flatnonzero(((curvatures < observation / 2) | (len(coef) == 1)) & (margins < margins[top])):
+            way_back = np.log(max(observation / max(curvatures[absent], 1e-300), np.e)) - 1
+            outwards = (classes[top] - classes[absent])[1:]
+            own += observation * np.outer(outwards, outwards)
+            gradient[rows, column] += observation * outwards * min(way_back, margins[top] - margins[absent])
+    return Expansion.whole(gradient, expansion.columns, hessian.reshape(expansion.hessian.shape))
 
 
 def _sample(engine: Engine, narrow: bool) -> Aggregator | None:

@@ -6,15 +6,17 @@ keeps the penalty that it first had, and this fit's `reg` is that of the terms t
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 
+from sparklr.data.aggregator import Aggregator
 from sparklr.glm.constraints import reference_columns
 from sparklr.glm.dataset import Dataset
 from sparklr.glm.engine import Engine
 from sparklr.glm.estimate import Estimate
-from sparklr.glm.formulation import Bounds, Formulation
+from sparklr.glm.formulation import Bounds, Formulation, bounded_columns
 from sparklr.glm.identification import ReferenceLevels
 from sparklr.glm.learned.terms import LearnedTerm, learned_terms
 from sparklr.glm.narrow import WEAK_RIDGE, fit_narrow
@@ -22,6 +24,7 @@ from sparklr.glm.prior import Prior
 from sparklr.glm.problem import Problem
 from sparklr.glm.standard_errors import is_sandwich, ruled_out
 from sparklr.glm.wide import fit_wide
+from sparklr.inference.one_sided import find_one_sided
 from sparklr.linalg.moments import Moments
 from sparklr.model.fitted import FittedModel
 from sparklr.model.posterior import Expansion, KeptPenalty, Posterior
@@ -117,6 +120,7 @@ class Update:
         )
         if engine.plan.narrow:
             estimate = fit_narrow(engine, formulation, self._center, wants_hessian=withheld is None)
+            self._mark_separated(estimate)
         else:
             estimate = fit_wide(engine, formulation, self._center)
         for term in learned_terms(engine.dataset, self.base.pinned, np.zeros_like(self.base.pinned)):
@@ -136,6 +140,29 @@ class Update:
         stats, weight = self.engine.dataset.stats, float(self.engine.dataset.class_totals.sum())
         both = self.prior.moments + Moments(np.full(len(stats.mean), weight), stats.mean, weight * stats.deviation**2)
         return both.mean, both.deviation
+
+    def _mark_separated(self, estimate: Estimate) -> None:
+        """Flag the columns that some class has still never had. The expansion hides that, as it keeps them finite."""
+        dataset, prior, result = self.engine.dataset, self.prior, self.prior.model.result
+        before = np.zeros(len(self._new), bool)
+        if result.separated:
+            names, columns = prior.model.scorer.encoder.column_names()
+            before[prior.places[columns[np.isin(names.to_pylist(), result.separated)]]] = True
+        new = self._new & ~self._ridged & (not self.base.reg) & ~bounded_columns(self.base.bounds, len(before))
+        if not (before | new).any():
+            return
+        stats, data = dataset.stats, cast(Aggregator, self.engine.data)
+        found, sign = find_one_sided(data, None, len(dataset.classes), before | new, stats), np.sign(prior.moments.mean)
+        earlier, now = (_below_likeliest(coef * sign) for coef in (prior.coef, estimate.coef))
+        absent = (found.absent & (sign * found.signed_size > 0)) | ((stats.mean == 0) & (stats.deviation == 0))
+        lacking = before & absent & (earlier == earlier.max(axis=0)) & (earlier > 0)
+        estimate.separated = estimate.separated | lacking.any(axis=0) | (new & found.columns)
+        if estimate.separated.any() and self.engine.problem.reg is None:
+            estimate.ridge = estimate.ridge or result.ridge or _NARROW_RIDGE / dataset.observations
+        # The expansion suits the day when the missing class turns up. Until then, a level stays as far out as it was.
+        if (drops := lacking * sign * (earlier - now).clip(0)).any():
+            moves = (drops[0] if len(prior.coef) == 1 or self.base.family.shift_invariant else 0) - drops
+            estimate.expanded_at, estimate.coef = estimate.coef, estimate.coef + moves[-len(prior.coef) :]
 
     def _keep_monotone(self, term: LearnedTerm, coef: np.ndarray) -> None:
         """Replace a curve that has turned by the nearest monotone one, over the rows. The intercept keeps its mean."""
@@ -234,6 +261,12 @@ class Update:
                 )
             )
         return blocks
+
+
+def _below_likeliest(coef: np.ndarray) -> np.ndarray:
+    """Return, for each class and column, how far the coefficient is below the greatest of any class."""
+    by_class = coef if len(coef) > 1 else np.vstack([0 * coef, coef])
+    return by_class.max(axis=0) - by_class
 
 
 def _gain(model: FittedModel) -> float:

@@ -222,3 +222,18 @@ def test_a_model_of_format_1_is_no_prior():
     old = next((Path(__file__).parents[1] / "fixtures/model-v1").rglob("coefficients.parquet"))
     with pytest.raises(InputError, match="has no precision"):
         sparklr.fit(pa.table({"x": [1.0]}), prior=old)
+
+
+@pytest.mark.parametrize("first_day", [1, 2])
+@pytest.mark.parametrize("job", [{}, {"positive": 0}, {"label": "kind"}, {"label": "kind", "multiclass": "ovr"}])
+def test_a_level_is_separated_until_its_missing_class_turns_up(job, first_day):
+    job, model, tables = PLAIN | job, None, []
+    for number, n_misses, n_hits in [(1, 14 * (first_day == 1), 0), (2, 8, 0), (3, 0, 0), (4, 6, 0), (5, 6, 3)]:
+        table = rows(number)
+        rare = [*table.index[table.y == 0][:n_misses], *table.index[table.y == 1][:n_hits]]
+        tables.append(table.assign(city=table.city.mask(table.index.isin(rare), "rare")))
+        model, every = fit(tables[-1], prior=model, **job), pd.concat(tables)
+        full = fit(every, **job)
+        assert model.result.separated == full.result.separated
+        assert np.isnan(column(model, "std_error"))[np.isnan(column(full, "std_error"))].all()
+        assert np.abs(model.predict_proba(every) - full.predict_proba(every)).max() < 0.06
