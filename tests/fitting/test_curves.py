@@ -265,3 +265,14 @@ def test_sentinels_leave_the_rest_of_a_curve_as_it_was(sentinels, n_rows, rate):
     assert after == approx(before, abs=0.03) and np.abs(np.diff(after, 2)).max() < 0.003
     assert not models[1].result.notes
     assert n_rows < 40 or models[1].predict_proba(coded)[:, 1].mean() == approx(rate, abs=0.06)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("slope", [0, 0.5])
+def test_a_line_stays_straight_across_a_gap_in_its_values(seed, slope):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(0, 30, 3000) / 10 + 2 * (rng.random(3000) < 0.2) * 2
+    frame = pd.DataFrame({"x": x, "y": rng.random(3000) < expit(slope * (x - 3))})
+    model = fit(frame, formula="y ~ s(x)")
+    assert model.result.penalties[0].df < 3
+    assert model.predict_proba(frame) == approx(fit(frame, formula="y ~ x").predict_proba(frame), abs=0.05)

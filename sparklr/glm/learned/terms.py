@@ -21,7 +21,7 @@ class LearnedTerm:
     name: str
     kind: str  # as in `FittedTerm.penalty`
     columns: np.ndarray  # those that are free
-    shapes: np.ndarray | None = None  # a curve's components, roughest first; levels have only the identity
+    shapes: np.ndarray | None = None  # a curve's components, the walk first; levels have only the identity
     is_slope: bool = False
     unit: float = 1.0  # the size of the number that a level's slope multiplies
     anchor: int | None = None  # the column at which a curve is held at 0, as the intercept sets its height
@@ -119,7 +119,7 @@ def _curve_shapes(
     bend = np.maximum(ranks[:, None] - ranks[1:-1], 0)
     bend -= rank_line * ((shares * rank_line.T) @ bend) / (shares @ rank_line**2)
     shapes, steps = [], [walk[:, jumps]] if jumps.any() else []
-    for factor in [*steps, walk, bend, line] if size > 2 else [walk]:
+    for factor in [walk, *steps, bend, line] if size > 2 else [walk]:
         spread = shares @ (factor - shares @ factor) ** 2
         anchored = np.delete(factor - factor[anchor], anchor, axis=0)
         shapes.append(anchored @ anchored.T / spread.sum())
