@@ -8,6 +8,7 @@ from sparklr.data.rows import Rows
 from sparklr.glm.standard_errors import Uncertainty
 from sparklr.linalg.column_blocks import Dense
 from sparklr.linalg.moments import ColumnStats, Moments, moments
+from sparklr.model.centring import transferred, transfers
 from sparklr.model.contributions import contributions
 from sparklr.model.fitted import References
 from sparklr.model.result import Feature
@@ -53,8 +54,11 @@ def _importances(scorer: Scorer, stats: ColumnStats, sample: Iterable[Rows]) -> 
         coef = (coef - coef.mean(axis=0)) * np.sqrt(2 * len(coef) / (len(coef) - 1))
     variances, owners = np.zeros((len(coef), len(encoder.terms))), np.full(encoder.width, -1, np.int32)
     sampled: list[int] = []
+    gains = [transfers(encoder, own) for own in coef]
+    centred = {index for each in gains if each is not None for index in np.flatnonzero(np.diff(each.indptr))}
     for index, (term, span) in enumerate(zip(encoder.terms, encoder.spans, strict=True)):
-        if term.size <= 1 or (len(term.groups) == 1 and isinstance(term.groups[0], Indicators)):
+        one_per_row = term.size <= 1 or (len(term.groups) == 1 and isinstance(term.groups[0], Indicators))
+        if one_per_row and index not in centred:
             means = coef[:, span] * stats.mean[span]
             between = (means**2).sum(axis=1) - means.sum(axis=1) ** 2
             variances[:, index] = ((coef[:, span] * stats.deviation[span]) ** 2).sum(axis=1) + between
@@ -65,6 +69,8 @@ def _importances(scorer: Scorer, stats: ColumnStats, sample: Iterable[Rows]) -> 
     for rows in sample if sampled else ():
         for output, own in enumerate(coef):
             values = contributions(rows.design, own, owners, len(sampled)).T
+            if (gained := gains[output]) is not None:
+                values += transferred(rows.design, gained[sampled]).T
             totals[output] += moments(Dense(values, np.array(sampled)), rows.weights)
     variances[:, sampled] = [total.deviation**2 for total in totals]
     return np.sqrt(np.maximum(variances.mean(axis=0), 0))

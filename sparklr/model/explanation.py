@@ -5,8 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from scipy.sparse import csr_array
 
 from sparklr.errors import InputError
+from sparklr.linalg.design import Design
+from sparklr.model.centring import transferred, transfers
 from sparklr.model.contributions import WholeDesign, contributions
 from sparklr.model.fitted import FittedModel
 from sparklr.model.margins import packed
@@ -33,6 +36,7 @@ class Explainer:
     whole: WholeDesign
     averages: np.ndarray  # (outputs, terms): what each term adds to the margin of the average training row
     mean_offset: float
+    gains: list[csr_array | None]  # for each output, what products hand to the terms below them
 
     @classmethod
     def of(cls, fitted: FittedModel) -> "Explainer":
@@ -44,7 +48,9 @@ class Explainer:
         averages = np.zeros((len(scorer.coef), len(encoder.terms)))
         for index, span in enumerate(encoder.spans):
             averages[:, index] = scorer.coef[:, span] @ fitted.means[span]
-        return cls(scorer, WholeDesign.of(encoder, scorer.coef), averages, fitted.mean_offset)
+        gains = [transfers(encoder, own) for own in scorer.coef]
+        averages += [np.zeros(len(encoder.terms)) if each is None else each @ fitted.means for each in gains]
+        return cls(scorer, WholeDesign.of(encoder, scorer.coef), averages, fitted.mean_offset, gains)
 
     @property
     def features(self) -> list[str]:
@@ -67,8 +73,7 @@ class Explainer:
         bases = self.scorer.coef[:, 0] + self.averages.sum(axis=1)
         if self.scorer.family.one_output:
             outputs = np.zeros((1, block.n_rows), np.intp)
-            parts = contributions(design, self.whole.coef[0], self.whole.owners, n_terms)
-            parts -= self.averages.T
+            parts = self._parts(design, 0)
             base = np.full(block.n_rows, bases[0])
         else:
             ranked = np.argsort(-design.margin(self.whole.coef), axis=0, kind="stable")
@@ -77,8 +82,7 @@ class Explainer:
             for sign, chosen in zip(signs, outputs, strict=True):
                 for output in np.unique(chosen):
                     some = np.flatnonzero(chosen == output)
-                    own = contributions(design.take(some), self.whole.coef[output], self.whole.owners, n_terms)
-                    parts[:, some] += sign * (own - self.averages[output, :, None])
+                    parts[:, some] += sign * self._parts(design.take(some), output)
             base = signs @ bases[outputs]
         if block.offset is not None:
             parts, base = np.vstack([parts, block.offset - self.mean_offset]), base + self.mean_offset
@@ -86,6 +90,13 @@ class Explainer:
         for check in self.scorer.checks:
             unscorable |= rows.scalar(check) > 0
         return Explanation(base, parts, unscorable if block.broken is None else unscorable | block.broken, outputs)
+
+    def _parts(self, design: Design, output: int) -> np.ndarray:
+        parts = contributions(design, self.whole.coef[output], self.whole.owners, self.averages.shape[1])
+        if (gains := self.gains[output]) is not None:
+            parts += transferred(design, gains)
+        parts -= self.averages[output, :, None]
+        return parts
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pytest import approx
 import sparklr
 from sparklr.errors import InputError
 from sparklr.model.explanation import Explainer, Reasons
-from tests.local import by_term, fit
+from tests.local import by_term, column, fit
 from tests.scoring.scorers import ROUTES, run_score, write
 
 SETTINGS = {"features": "x,z,a,b,v,h", "interactions": "a:b,a:x,x:z", "hash": "h", "hash_bits": 6}
@@ -45,7 +45,11 @@ def test_contributions_sum_to_the_log_odds_and_average_0_over_the_training_rows(
     importance = {one.name: one.importance for one in model.result.features}
     assert importance == approx({name: np.average(parts[name] ** 2, 0, weights) ** 0.5 for name in importance}, 0.05)
     assert list(parts) == [*importance, *["(offset)"] * ("offset" in settings)]
-    assert parts["x"].to_numpy() == approx(by_term(model)["x"] * (data["x"] - np.average(data["x"], 0, weights)))
+    coef, z_mean = by_term(model), np.average(data["z"].dropna(), 0, weights[data["z"].notna()])
+    slopes = coef["x"] + coef["x:z"] * data["z"].fillna(z_mean) + [coef.get(f"a={level}:x", 0) for level in data["a"]]
+    assert parts["x"].to_numpy() == approx(
+        np.average(slopes, 0, weights) * (data["x"] - np.average(data["x"], 0, weights))
+    )
 
 
 @pytest.mark.parametrize("settings", [{}, {"reg": 0.01}, {"intercept": False}])
@@ -116,3 +120,26 @@ def test_a_model_of_format_1_opens_and_says_what_it_lacks():
     for call in (lambda: model.explain(shop(0)), lambda: model.lr_test(model)):
         with pytest.raises(InputError, match="Train it again"):
             call()
+
+
+@pytest.mark.parametrize("terms", ["year * x", "poly(year, 2) * x", "a * year", "a * b * year", "a * year * x"])
+@pytest.mark.parametrize("label", ["y", "kind"])
+def test_importances_and_reasons_do_not_depend_on_where_a_number_has_its_zero(terms, label):
+    rng, n_rows = np.random.default_rng(0), 2000
+    numbers = {"year": rng.integers(2000, 2020, n_rows), "x": rng.normal(5, 1, n_rows)}
+    rows = pd.DataFrame(numbers | {"a": rng.choice(list("pqr"), n_rows), "b": rng.choice(list("uv"), n_rows)})
+    rows["y"] = rng.logistic(size=n_rows) < 0.05 * (rows.year - 2010) * (rows.x - 4) + (rows.a == "q")
+    rows["kind"] = rows.y * rng.integers(1, 3, n_rows)
+    centred = rows.assign(year=rows.year - rows.year.mean(), x=rows.x - rows.x.mean())
+    models = [fit(each, formula=f"{label} ~ {terms}") for each in (rows, centred)]
+    importances = [[feature.importance for feature in model.result.features] for model in models]
+    assert importances[0] == approx(importances[1], abs=1e-3) and max(importances[0]) < 1
+    reasons = [
+        model.explain(each.assign(a=["new", *each.a[1:]])).to_pandas().to_numpy(float)
+        for model, each in zip(models, (rows, centred), strict=True)
+    ]
+    assert reasons[0][1:] == approx(reasons[1][1:], abs=5e-3)
+    assert "b" in terms or reasons[0][0] == approx(reasons[1][0], abs=5e-3)
+    if (terms, label) == ("year * x", "y"):
+        columns = np.c_[centred.year, centred.x, centred.year * centred.x]
+        assert importances[0] == approx(np.abs(column(models[1])[1:]) * columns.std(axis=0), 1e-4)
