@@ -5,6 +5,7 @@ import pytest
 from pyspark.ml import classification
 from pyspark.ml.linalg import Matrices, Vectors
 from pyspark.sql import functions as F
+from scipy.optimize import minimize
 
 import sparklr.ml
 from sparklr.ml.scoring import Scoring, score_in_sql
@@ -135,18 +136,22 @@ def test_constant_and_empty_positions_get_zero(spark, intercept):
     rows = [
         (Vectors.sparse(1000, {3: row[0], 500: 7.0, 999: row[1]}), y) for row, y in zip(x, label.tolist(), strict=True)
     ]
-    # MLlib gets the two columns that vary. On all of them, its bounded solver fails an assertion of its own.
-    narrow = [(Vectors.dense(row[:2]), y) for row, y in zip(x, label.tolist(), strict=True)]
+    frame = spark.createDataFrame(rows, ["features", "label"]).coalesce(1)
+    lower = Matrices.dense(1, 1000, [-0.1] * 1000)
+    ours = sparklr.ml.LogisticRegression(
+        regParam=0.01, fitIntercept=intercept, lowerBoundsOnCoefficients=lower, **TIGHT
+    )
+    *coef, fitted_intercept = stacked(ours.fit(frame))[0]
 
-    def fitted(estimator, rows, width):
-        lower = Matrices.dense(1, width, [-0.1] * width)
-        params = {"regParam": 0.01, "fitIntercept": intercept, "lowerBoundsOnCoefficients": lower, **TIGHT}
-        return estimator(**params).fit(spark.createDataFrame(rows, ["features", "label"]).coalesce(1))
+    # SciPy minimises MLlib's objective here, since MLlib's bounded solver fails an assertion of its own on these rows.
+    def objective(point):
+        margin, scaled = x[:, :2] @ point[:2] + point[2], point[:2] * x[:, :2].std(axis=0, ddof=1)
+        return np.mean(np.logaddexp(0, margin) - label * margin) + 0.01 / 2 * scaled @ scaled
 
-    mllib, ours = map(fitted, BOTH, (narrow, rows), (2, 1000))
-    coef = ours.coefficients.toArray()
+    bounds = [(-0.1, None), (-0.1, None), (None, None) if intercept else (0, 0)]
+    expected = minimize(objective, np.zeros(3), bounds=bounds, tol=1e-14).x
     assert not np.delete(coef, [3, 999]).any()
-    assert [*coef[[3, 999]], ours.intercept] == pytest.approx([*mllib.coefficients, mllib.intercept], abs=1e-4)
+    assert [coef[3], coef[999], fitted_intercept] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.slow
