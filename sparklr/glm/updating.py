@@ -155,7 +155,8 @@ class Update:
         found, sign = find_one_sided(data, None, len(dataset.classes), before | new, stats), np.sign(prior.moments.mean)
         earlier, now = (_below_likeliest(coef * sign) for coef in (prior.coef, estimate.coef))
         absent = (found.absent & (sign * found.signed_size > 0)) | ((stats.mean == 0) & (stats.deviation == 0))
-        lacking = before & absent & (earlier == earlier.max(axis=0)) & (earlier > 0)
+        # The classes that a separated level lacked are its least likely, and any nearly as far down.
+        lacking = before & absent & (earlier > earlier.max(axis=0) / 2)
         estimate.separated = estimate.separated | lacking.any(axis=0) | (new & found.columns)
         if estimate.separated.any() and self.engine.problem.reg is None:
             estimate.ridge = estimate.ridge or result.ridge or _NARROW_RIDGE / dataset.observations

@@ -237,3 +237,15 @@ def test_a_level_is_separated_until_its_missing_class_turns_up(job, first_day):
         assert model.result.separated == full.result.separated
         assert np.isnan(column(model, "std_error"))[np.isnan(column(full, "std_error"))].all()
         assert np.abs(model.predict_proba(every) - full.predict_proba(every)).max() < 0.06
+
+
+@pytest.mark.parametrize("second", [1, 2])
+def test_a_level_that_lacked_two_classes_is_separated_while_it_lacks_one(second):
+    def with_rare(number, kind):
+        table = rows(number)
+        return table.assign(city=table.city.mask(table.index.isin(table.index[table.kind == kind][:5]), "rare"))
+
+    job = PLAIN | {"label": "kind"}
+    model = fit(with_rare(2, second), prior=fit(with_rare(1, 0), **job), **job)
+    assert model.result.separated == ["city=rare"]
+    assert not fit(with_rare(3, 3 - second), prior=model, **job).result.separated
