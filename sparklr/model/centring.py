@@ -17,6 +17,7 @@ from sparklr.linalg.design import Design
 from sparklr.terms.encoder import Encoder
 from sparklr.terms.ops import Group, Impute, Indicators, Multiply, Scalar, Value
 
+_MOST_LOWER_TERMS = 1 << 13  # more than a formula can have
 _Powers = frozenset[tuple[Scalar, int]]
 _Key = tuple[tuple[str, ...], _Powers]  # a group's categories, and the numbers that it multiplies
 
@@ -84,6 +85,8 @@ def _numbers(value: Scalar) -> list[Scalar]:
 def _lower_terms(key: _Key, group: Group, coef: np.ndarray) -> Iterator[tuple[_Key, np.ndarray]]:
     """Yield the coefficients that lower terms get when a group is written as a product of centred factors."""
     categories, powers = key[0], dict(key[1])
+    if prod(power + 1 for power in powers.values()) > _MOST_LOWER_TERMS:
+        return
     if isinstance(group, Indicators) and powers:
         average = np.array([coef @ group.shares])
         yield ((), key[1]), average
