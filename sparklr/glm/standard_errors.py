@@ -100,7 +100,7 @@ class Uncertainty:
             return None
         matrix, start = np.full((size, size), np.nan), 0
         for part in self.parts:
-            known = ~np.isnan(part.std_errors[:, columns])
+            known = ~np.isnan(part.deviations[:, columns])
             root, places = part.widened[:, :, columns][:, known], start + np.flatnonzero(known)
             matrix[np.ix_(places, places)], start = root.T @ root, start + known.size
         return matrix

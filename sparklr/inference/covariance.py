@@ -54,6 +54,11 @@ class Covariance:
     @cached_property
     def std_errors(self) -> np.ndarray:
         """Shaped like the coefficients, with NaN for those that have none."""
+        return self.deviations if self.unmeasured is None else np.where(self.unmeasured, np.nan, self.deviations)
+
+    @cached_property
+    def deviations(self) -> np.ndarray:
+        """As ``std_errors``, but with the unmeasured columns, which an average over all the clusters still needs."""
         errors = np.sqrt(np.einsum("dkj,dkj->kj", self.widened, self.widened))
         return np.where(self.determined & (errors > 0), errors, np.nan)
 
@@ -89,9 +94,7 @@ def covariance_at(optimum: Optimum, sandwich: bool, clustering: Clustering | Non
         return Covariance(_in_units(changes, coordinates), determined, bread=bread)
     unmeasured = determined.any(axis=0) & (sums.spans < np.where(clustering.levels, CLUSTERS_PER_LEVEL, 2))
     lost = max(len(root) - len(changes) - int(coordinates.pick(sums.nested).sum()), 0)
-    return Covariance(
-        _in_units(changes, coordinates), determined & ~unmeasured, sums.count, lost, bread, None, unmeasured
-    )
+    return Covariance(_in_units(changes, coordinates), determined, sums.count, lost, bread, None, unmeasured)
 
 
 def _in_units(changes: np.ndarray, coordinates: Coordinates) -> np.ndarray:

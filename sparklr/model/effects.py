@@ -231,7 +231,7 @@ class Effects:
     def _errors(self, fitted: FittedModel, sums: list[_Sums], inestimable: np.ndarray) -> np.ndarray:
         """Aliased and separated terms are held where they are.
 
-        There is no error for an effect through a separated term, or one that aliased categories share.
+        There is no error for an effect through a term that has none, or one that aliased categories share.
         """
         assert fitted.covariance is not None
         encoder, first = self.scorer.encoder, int(fitted.references.first_class)
@@ -241,7 +241,9 @@ class Effects:
         gradients = np.array([each.gradient[:, first:] / each.weight for each in sums]) @ spread
         flat = gradients.reshape(-1, len(fitted.covariance))
         variances = np.sum(flat @ np.nan_to_num(fitted.covariance) * flat, axis=1).reshape(len(sums), -1)
-        lacking = np.isnan(fitted.covariance.diagonal()) & (fitted.coefficients["estimate"].to_numpy() != 0)
+        lacking = np.isnan(fitted.coefficients["std_error"].to_numpy()) & (
+            fitted.coefficients["estimate"].to_numpy() != 0
+        )
         separated = columns[lacking.reshape(-1, len(columns)).any(axis=0)]
         shared = np.zeros(0, int) if fitted.adjustment is None else np.flatnonzero(fitted.adjustment.any(axis=0))
         undetermined = np.append(separated, shared[shared > 0])

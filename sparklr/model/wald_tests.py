@@ -54,7 +54,7 @@ def linear_test(fitted: FittedModel, hypothesis: str | Sequence[str]) -> ChiSqua
     equations = _independent(np.array(rows))
     used = np.flatnonzero(equations[:, :-1].any(axis=0))
     factors, covariance = equations[:, used], fitted.covariance[np.ix_(used, used)]
-    if len(lacking := used[np.isnan(covariance.diagonal())]):
+    if len(lacking := used[np.isnan(fitted.coefficients["std_error"].to_numpy()[used])]):
         names = dict.fromkeys(fitted.coefficients["term"].take(lacking).to_pylist())
         clusters = "" if fitted.result.clusters is None else ", or as the clusters are too few"
         raise InputError(

@@ -188,3 +188,15 @@ def test_only_levels_that_span_enough_clusters_have_errors(ohio):
     data["treated"] = (data["id"] == 400).astype(float)
     model = fit(data, formula="resp ~ treated + random(site)", cluster="id")
     assert np.isnan(column(model, "std_error")).tolist() == [False, True] + [False] * 7 + [True] * 2
+
+
+def test_a_slopes_marginal_effect_keeps_its_error_beside_a_level_for_each_cluster(ohio):
+    data = ohio.assign(g=ohio["id"] % 60)
+    data = data[data.groupby("g")["resp"].transform("nunique") == 2]
+    table = fit(data, formula="resp ~ age + C(g)", cluster="g").margins(data).to_pandas()
+    x = np.c_[data["age"], pd.get_dummies(data["g"]).to_numpy(float)]
+    options = {"groups": data["g"].to_numpy(), "use_correction": False}
+    theirs = sm.Logit(data["resp"].to_numpy(), x).fit(disp=0, cov_type="cluster", cov_kwds=options)
+    count = data["g"].nunique()
+    assert table["std_error"][0] == approx(theirs.get_margeff().margeff_se[0] * np.sqrt(count / (count - 1)), 1e-5)
+    assert table["std_error"][1:].isna().all()
