@@ -11,6 +11,8 @@ from sparklr.linalg.moments import ColumnStats
 # A column is heavy-tailed when its moments make it this many times wider than its medians do.
 _HEAVY = 10.0
 _MEDIAN_TO_DEVIATION = 1.4826
+# The chance that an ordinary column passes for heavy-tailed because its few sampled values are small.
+_FALSE_ALARMS = 1e-4
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class RobustScales:
 def robust_scales(sample: Design, stats: ColumnStats) -> RobustScales:
     """Find the heavy-tailed columns and their scales in ``sample``. Other columns keep the figures in ``stats``."""
     median, spread, unit = np.zeros_like(stats.mean), np.full_like(stats.mean, np.inf), stats.typical.copy()
-    single = np.zeros(len(unit), bool)
+    single, counts = np.zeros(len(unit), bool), np.zeros(len(unit))
     for part in sample.parts:
         if isinstance(part, Dense):
             columns = part.columns
@@ -47,6 +49,7 @@ def robust_scales(sample: Design, stats: ColumnStats) -> RobustScales:
             distance = np.abs(part.matrix - median[columns])
             row, local = np.nonzero(distance)
             spread[columns] = _MEDIAN_TO_DEVIATION * _medians(distance[row, local], local, len(columns))
+            counts[columns] = np.bincount(local, minlength=len(columns))
             zeros = columns[(np.count_nonzero(part.matrix, axis=0) < sample.n_rows / 2) & (stats.mean[columns] != 0)]
             # E[x²] / E[x] is the size of the non-zeros when they have one sign; otherwise the deviation has to do.
             size = (stats.deviation[zeros] ** 2 + stats.mean[zeros] ** 2) / np.abs(stats.mean[zeros])
@@ -56,8 +59,11 @@ def robust_scales(sample: Design, stats: ColumnStats) -> RobustScales:
             stored = part.matrix.data != 0
             values, local = np.abs(part.matrix.data[stored]), part.matrix.indices[stored]
             spread[part.columns] = _medians(values, local, len(part.columns))
+            counts[part.columns] = np.bincount(local, minlength=len(part.columns))
     unit[stats.indicator] = 1
-    heavy = unit > _HEAVY * spread
+    # A median is under 1/t of its usual size when half of the values are, and each is so with a chance of about 1/t.
+    by_chance = 2 * _FALSE_ALARMS ** (-1 / np.maximum(np.ceil(counts / 2), 1))
+    heavy = unit > np.maximum(_HEAVY, by_chance) * spread
     # A power of two is the same in most samples, so the order of the rows seldom matters.
     unit[heavy] = 2 ** np.round(np.log2(spread[heavy]))
     return RobustScales(np.where(heavy, median, stats.mean), unit, heavy, single)

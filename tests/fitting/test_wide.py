@@ -4,6 +4,7 @@ from functools import cache
 from unittest.mock import patch
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pytest import approx
 from scipy import sparse
@@ -151,3 +152,11 @@ def test_newton_hands_over_early_when_a_row_of_sentinels_blocks_its_steps(monkey
     for module in (plan, wide):
         monkeypatch.setattr(module, "NARROW", 700)
     assert result.objective == approx(fit(data).result.objective, rel=1e-9)
+
+
+def test_the_default_ridge_on_rare_numbers_does_not_depend_on_the_order_of_the_rows():
+    matrix, label = simulate(3, 3000, 2500, density=0.004, strength=2)
+    rows = pa.table({"v": sparse_vectors(sparse.csr_array(matrix)), "label": label})
+    orders = [np.arange(3000), np.random.default_rng(0).permutation(3000)]
+    models = (fit({name: rows[name].take(order).combine_chunks() for name in rows.column_names}) for order in orders)
+    np.testing.assert_allclose(*(model.predict_proba(rows) for model in models), atol=1e-4)
