@@ -48,7 +48,7 @@ def test_a_rejection_prints_the_command_that_accepts_it(spark, distributed, tmp_
 def test_retraining_on_a_dataframe_with_segments(spark, tmp_path):
     def retrain(run_id, end, change=None, **more):
         table = broken(World(71, 20_000).table(4, end), change, [9] * bool(change))
-        table.assign(nothing=0.0).to_parquet(tmp_path / f"{run_id}.parquet")
+        table.assign(nothing=0.0).to_parquet(tmp_path / f"{run_id}.parquet", coerce_timestamps="us")
         frame = spark.read.parquet(str(tmp_path / f"{run_id}.parquet")).where("price > 0")
         job = JOB | {"features": ["score", "price", "nothing"], "segment": "upper(country)"} | more
         return sparklr.retrain(frame, store=tmp_path / "store", run_id=run_id, **job)

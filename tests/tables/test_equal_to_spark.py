@@ -68,6 +68,8 @@ WRITERS = {
 @pytest.mark.parametrize("writer", WRITERS)
 @pytest.mark.parametrize("seed", seeds(1, 10))
 def test_tasks_read_each_writers_tables_as_spark_does(spark, tmp_path, writer, seed):
+    if writer == "duckdb" and spark.version < "4":
+        pytest.skip("Spark 3.5 cannot decode DuckDB's small pages, so there is nothing to compare with")
     rng = np.random.default_rng(seed)
     source = put(tmp_path / "source.parquet", random_columns(rng, TYPES, 30))
     WRITERS[writer](spark, source, tmp_path / "t", str(rng.choice(["flag", "byte", "large"])))

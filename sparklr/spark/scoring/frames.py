@@ -193,5 +193,7 @@ def _with_arrow_column(
             *kept, last = batch.columns
             yield pa.RecordBatch.from_arrays([*kept, function(last)], batch.schema.names)
 
+    # Spark 3.5's `mapInArrow` looks its columns up by name, which fails on dots, backticks and repeats.
     schema = T.StructType([*frame.schema.fields, T.StructField(name, returned)])
-    return frame.select("*", argument.alias(name)).mapInArrow(each, schema)
+    by_position = frame.select("*", argument).toDF(*(f"c{index}" for index in range(len(schema))))
+    return by_position.mapInArrow(each, schema)
