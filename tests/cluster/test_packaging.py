@@ -75,7 +75,7 @@ def install(scripts, requirement):
 def test_the_wheel_trains_without_a_word_from_spark(dist, scripts, tmp_path):
     install(scripts, *dist.glob("*.whl"))
     lines = train(tmp_path, scripts, scripts / "sparklr", "train").splitlines()
-    assert {line.split()[0] for line in lines} <= {"Read", "Fitting:", "Checking:", "Saved"}
+    assert {line.split()[0] for line in lines} <= {"Tasks", "Read", "Fitting:", "Checking:", "Saved"}
 
 
 @slow

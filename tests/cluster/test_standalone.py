@@ -145,8 +145,8 @@ def test_a_python_that_the_executors_lack(run, tmp_path):
 def test_a_path_that_only_the_driver_sees(run, tmp_path):
     write(ROWS, tmp_path / "data")
     _, err = run("train", "--data", "/proc/self/cwd/data", "--model", "model", submit=False, code=2)
-    (line,) = err.splitlines()
-    assert "the driver's own disk" in line
+    *routes, line = err.splitlines()
+    assert "the driver's own disk" in line and [route.split()[0] for route in routes] == ["Tasks", "Spark"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
