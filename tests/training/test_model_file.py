@@ -128,3 +128,23 @@ def test_the_second_format_still_opens():
     assert model.predict_proba(pa.table(expected["rows"])) == approx(known, abs=1e-12, nan_ok=True)
     assert model.result.weight_kind == "sampling" and "x^2" in model.summary(None)
     assert io.FORMAT == 2, "a new format needs a fixture of its own"
+
+
+def daily_rows(day):
+    """These are made without a random generator, whose streams may change between versions of NumPy."""
+    index = np.arange(600) + 600 * day
+    x, shop = np.sin(index), index % 17
+    label = np.sin(index * 12.9898) + 2 * x**2 + np.cos(shop) / 2 > 1
+    return pa.table({"y": label, "x": x, "shop": shop, "tag": (index % 7).astype(str), "z": 2 + np.cos(3 * index)})
+
+
+def test_the_second_format_keeps_curves_a_covariance_and_a_prior():
+    """The fixture was fitted on day 0, and then updated with day 1."""
+    folder = FIXTURE.with_name("model-v2-updated")
+    expected, model = json.loads((folder / "expected.json").read_text()), sparklr.load(folder)
+    rows = daily_rows(3).slice(0, 10)
+    assert model.predict_proba(rows)[:, 1] == approx(expected["probabilities"], abs=1e-12)
+    assert model.margins(rows, features=["z"])["std_error"].to_pylist() == approx(expected["error"], rel=1e-9)
+    updated = sparklr.fit(daily_rows(2), prior=model)
+    assert updated.result.prior.rows == 1200
+    assert updated.predict_proba(rows)[:, 1] == approx(expected["updated"], abs=1e-4)
